@@ -1,0 +1,3 @@
+from cudaenv.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Views of a toolkit, and the hooks that put one into a process's environment."""

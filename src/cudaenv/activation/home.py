@@ -1,0 +1,77 @@
+"""A conventional CUDA_HOME (bin, include, lib64, nvvm) over either layout of conda's packages."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from shlex import quote
+
+from cudaenv import files, libraries, recipes
+from cudaenv.activation.links import library_folders
+from cudaenv.probe import compiler
+from cudaenv.versions import numbers
+
+BROUGHT_COMPILER = "bin/x86_64-conda-linux-gnu-g++"
+# nvcc reads nvcc.profile beside the name it was called by, so a link to it would not work.
+WRAPPER = """\
+#!/bin/sh
+# Runs this toolkit's nvcc. Written by cudaenv.
+view=$(readlink -f -- "$0")
+view=${{view%/bin/nvcc}}
+root=${{view%/views/*}}
+# nvcc pastes its own path into shell commands. A descriptor names the folder without the signs that break those.
+case $root in *[\\$\\"\\`\\\\]*) exec 9<"$root"; root=/proc/self/fd/9 ;; esac
+compiler={compiler}
+program=yes
+for argument do
+    case $argument in
+        -ccbin* | --compiler-bindir*) compiler= ;;
+        -shared | --shared) program= ;;
+    esac
+done
+case " ${{NVCC_PREPEND_FLAGS-}} ${{NVCC_APPEND_FLAGS-}}" in *" -ccbin"* | *" --compiler-bindir"*) compiler= ;; esac
+if [ -n "$compiler" ] && [ -z "${{NVCC_CCBIN-}}" ]; then set -- -ccbin "$compiler" "$@"; fi
+# A program keeps this toolkit's libraries whatever LD_LIBRARY_PATH says. A library uses those of its process.
+if [ -n "$program" ]; then
+    export LD_RUN_PATH="${{LD_RUN_PATH:+$LD_RUN_PATH:}}$view/lib64"
+    set -- -Xlinker --disable-new-dtags "$@"
+fi
+export CPATH="${{CPATH:+$CPATH:}}$view/include"
+export LIBRARY_PATH="$view/lib64:$view/lib64/stubs${{LIBRARY_PATH:+:$LIBRARY_PATH}}"
+exec "$root/toolkits/{minor}/bin/nvcc" "$@"
+"""
+
+
+def entries(toolkit: Path, minor: str) -> dict[str, str | bytes]:
+    """Links, by their path in the view, to the toolkit's CUDA files and to nothing that its dependencies brought."""
+    found: dict[str, str | bytes] = {}
+
+    def take(source: Path, folder: str, pattern: str = "") -> None:
+        for name in files.listdir(source):
+            if re.match(pattern, name):
+                found.setdefault(f"{folder}/{name}", str(source / name))
+
+    stems = {library.plain.removesuffix(".so") for library in libraries.known().values()}
+    own, shared = library_folders(toolkit)
+    take(own, "lib64")
+    take(shared, "lib64", "|".join([*sorted(stems), r"lib(cuda|culibos|nv|lapack_static|metis_static)", "stubs$"]))
+    targets = toolkit / "targets/x86_64-linux"
+    take(targets / "include", "include")
+    take(toolkit / "include", "include", "cudnn|nccl" if targets.is_dir() else "")
+    take(toolkit / "bin", "bin", recipes.load("toolkits")["packages"]["programs"])
+    found.pop("bin/nvcc.profile", None)
+    if "bin/nvcc" in found:
+        found["bin/nvcc"] = WRAPPER.format(compiler=_compiler(toolkit, minor), minor=minor).encode()
+    if (toolkit / "nvvm").is_dir():
+        found["nvvm"] = str(toolkit / "nvvm")
+    if any(name.startswith("lib64/") for name in found):
+        found["lib"] = "lib64"
+    return found
+
+
+def _compiler(toolkit: Path, minor: str) -> str:
+    """The word for `-ccbin`; empty where nvcc's own default is right."""
+    if (toolkit / BROUGHT_COMPILER).exists():
+        return f"$root/toolkits/{minor}/{BROUGHT_COMPILER}"
+    name = compiler.accepted(numbers(minor))
+    return quote(name) if name and name != "g++" else ""

@@ -1,0 +1,109 @@
+"""The folders of links that go on LD_LIBRARY_PATH.
+
+The loader skips a link that dangles. That lets the folders stay right while packages come and go:
+
+1. What the installed torch uses. Each link passes through torch's .dist-info, so all die with that torch.
+2. Where a torch wheel would keep each library in torch/lib.
+3. Where NVIDIA's wheels would keep it, from CUDA 13 on.
+4. Where they would keep it before CUDA 13.
+5. The toolkit's own, for what the env does not supply.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import libraries
+from cudaenv.activation.variables import LINK_FOLDERS
+from cudaenv.prefix import Prefix
+from cudaenv.probe import copies
+from cudaenv.probe.python import Env
+
+FIRST_SHARED_WHEELS = 13
+RUNTIME = "libcudart.so"
+
+
+class Supply(NamedTuple):
+    """What the env brings, read once for all views."""
+
+    env: Env | None
+    libraries: dict[str, Path]
+
+    @classmethod
+    def of(cls, prefix: Prefix, env: Env | None) -> Supply:
+        return cls(env, copies.in_env(prefix, env))
+
+
+def library_folders(toolkit: Path) -> list[Path]:
+    """Both layouts. Where there is a targets folder, lib holds links into it, and the extras."""
+    return [toolkit / "targets/x86_64-linux/lib", toolkit / "lib"]
+
+
+def toolkit_libraries(toolkit: Path, major: int) -> dict[str, Path]:
+    return copies.merge([copies.in_folder(folder, major) for folder in library_folders(toolkit)], major)
+
+
+def folders(supply: Supply, toolkit: Path, major: int) -> dict[str, dict[str, str]]:
+    """For each folder, the absolute target of each link."""
+    env, own = supply
+    torch_major = env.cuda[0] if env and env.cuda else major
+    newest = max(major, torch_major, FIRST_SHARED_WHEELS)
+    known = libraries.known(newest)
+    from_toolkit = toolkit_libraries(toolkit, major)
+
+    def plain_names(sonames: dict[str, Path], of_major: int) -> dict[str, str]:
+        fitting = (known[name] for name in sorted(sonames) if of_major in known[name].majors and "builtins" not in name)
+        return {library.plain: library.soname for library in fitting}
+
+    def links(files: dict[str, Path], plain: dict[str, str]) -> dict[str, str]:
+        found = {name: str(path) for name, path in files.items()}
+        found.update({name: found[soname] for name, soname in plain.items() if soname in found})
+        return found
+
+    def companions(files: dict[str, Path]) -> dict[str, Path]:
+        # A library looks for these beside the name it was opened by, which is the link's.
+        places = {(path.parent, known[name].beside) for name, path in files.items() if known[name].beside}
+        return {**{path.name: path for folder, pattern in sorted(places) for path in folder.glob(pattern)}, **files}
+
+    pinned: dict[str, str] = {}
+    if env and env.torch:
+        pinned = links(companions(own), plain_names(own, torch_major))
+        if (torch := env.distributions.get("torch")) and torch.info.is_dir():
+            site = os.path.realpath(torch.info.parent)
+            pinned = {
+                name: f"{site}/{torch.info.name}/../{os.path.relpath(_real(path), site)}"
+                for name, path in pinned.items()
+            }
+
+    plain = plain_names({**from_toolkit, **own}, major)
+    # Old bitsandbytes takes any one of the libcudart.so files on the path, so there must be only one.
+    runtime = plain.pop(RUNTIME, "")
+    expected: list[dict[str, Path]] = [{}, {}, {}]
+    for library in known.values() if env else ():
+        assert env
+        expected[0][library.soname] = env.site / "torch/lib" / library.soname
+        if max(library.majors) >= FIRST_SHARED_WHEELS:
+            shared = (
+                torch_major
+                if torch_major in library.majors and torch_major >= FIRST_SHARED_WHEELS
+                else max(library.majors)
+            )
+            expected[1][library.soname] = env.site / f"nvidia/cu{shared}/lib" / library.soname
+        expected[2][library.soname] = env.site / "nvidia" / library.wheel / "lib" / library.soname
+
+    # A toolkit's copy stays behind the env's as a reserve, but never completes a family that the env has part of.
+    families = {known[name].family for name in own}
+    last = {name: path for name, path in from_toolkit.items() if name in own or known[name].family not in families}
+    last.update({name: path for name, path in own.items() if not (env and path.is_relative_to(env.site))})
+    rest = links(companions(last), plain)
+    if runtime and RUNTIME not in pinned:
+        rest[RUNTIME] = str({**last, **own}[runtime])
+    return dict(zip(LINK_FOLDERS, [pinned, *(links(paths, plain) for paths in expected), rest], strict=True))
+
+
+def _real(path: str) -> str:
+    """`path` with its folder resolved. The last part may be a link that is meant to be followed later."""
+    folder, name = os.path.split(path)
+    return f"{os.path.realpath(folder)}/{name}"

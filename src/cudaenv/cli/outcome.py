@@ -1,0 +1,76 @@
+"""Showing what `add`, `optimizer` and `sync` did, or would do."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from cudaenv.cli.output import Output, columns
+from cudaenv.errors import CudaenvError
+from cudaenv.files import human_size
+
+if TYPE_CHECKING:
+    from cudaenv.manage.add import Flags
+    from cudaenv.manage.apply import Outcome
+
+
+def flags(arguments: Namespace) -> Flags:
+    from cudaenv.manage.add import Flags
+
+    return Flags(arguments.gpu, arguments.driver, arguments.offline, arguments.dry_run)
+
+
+def short(path: str) -> str:
+    """`path`, relative if it lies under the working folder."""
+    relative = os.path.relpath(path)
+    return path if relative.startswith("..") else relative
+
+
+def _toolkit(outcome: Outcome) -> list[str]:
+    source = f" from {outcome['source']}" if outcome["source"] else ", links only"
+    name, where = f"CUDA {outcome['version']} ({outcome['profile']}{source})", short(outcome["prefix"])
+    sizes = f"{len(outcome['packages'])} packages, {human_size(outcome['download_bytes'])}"
+    if outcome["dry_run"] and outcome["packages"]:
+        rows: list[tuple[str, ...]] = [("  package", "version", "size", "channel")]
+        for package in sorted(outcome["packages"], key=lambda package: package["name"]):
+            rows.append((f"  {package['name']}", package["version"], human_size(package["size"]), package["channel"]))
+        totals = f"{sizes} to download, about {human_size(outcome['disk_bytes'])} of disk needed"
+        return [f"Would install {name} in {where}", *columns(rows), totals]
+    if outcome["dry_run"]:
+        return [f"Would select {name} in {where}, and renew its links and hooks"]
+    if outcome["packages"]:
+        return [f"Installed {name} in {where}: {sizes} downloaded"]
+    return [f"{name} is {'ready' if outcome['changed'] else 'already'} in {where}"]
+
+
+def _optimizer(outcome: Outcome) -> list[str]:
+    result = outcome["optimizer"]
+    if result["status"] in ("skipped", "failed"):
+        return [
+            f"bitsandbytes: skipped, as {note}" for note in result["notes"] if "torch" in note and not result["error"]
+        ]
+    verb = "would load" if outcome["dry_run"] else "loads"
+    head = f"bitsandbytes {result['release']}" + (f" {verb} {result['binary']}" if result["binary"] else "")
+    steps = [f"{'would' if outcome['dry_run'] else 'done:'} {step}" for step in result["steps"]]
+    return [head, *(f"  {line}" for line in steps + result["notes"])]
+
+
+def lines(outcome: Outcome) -> list[str]:
+    found = [*_toolkit(outcome), *_optimizer(outcome), *(f"Checked: {check}" for check in outcome["checks"])]
+    if outcome["changed"] and not outcome["dry_run"]:
+        is_env = any(os.path.exists(f"{outcome['prefix']}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
+        script = shlex.quote(f"{short(outcome['prefix'])}/etc/cudaenv/activate.sh")
+        found.append(
+            f"To use it: {'activate the env again' if is_env else f'source {script}'}, or `cudaenv run -- CMD`"
+        )
+    return found
+
+
+def show(outcome: Outcome, output: Output) -> int:
+    error = outcome["optimizer"]["error"]
+    output.answer({**outcome, "error": error} if error else outcome, *lines(outcome))
+    if error:
+        output.complain(CudaenvError(**error))
+    return 1 if error else 0

@@ -1,0 +1,1 @@
+"""Conda channels and packages: Python fetches and unpacks, libmamba solves and links."""

@@ -1,0 +1,49 @@
+"""From a channel's name to its URL. No host is written down: it comes from the user's settings or from libmamba."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cudaenv.conda.settings import Settings
+from cudaenv.errors import CudaenvError, redact
+
+SUBDIRS = ("linux-64", "noarch")
+
+
+class Channels:
+    def __init__(self, settings: Settings, default_alias: Callable[[], str]) -> None:
+        self.settings = settings
+        self.default_alias = default_alias
+        self._secret_urls: dict[str, str] = {}
+
+    def name(self, channel: str) -> str:
+        """What stands for `channel` in state and output. A URL's credentials are kept in memory only."""
+        name = redact(channel).rstrip("/")
+        self._secret_urls.setdefault(name, channel.rstrip("/"))
+        return name
+
+    def _resolve(self, name: str) -> str:
+        if "://" in name:
+            return self._secret_urls.get(name, name.rstrip("/"))
+        custom = self.settings.values.get("custom_channels", {})
+        owner = max((key for key in custom if f"{name}/".startswith(f"{key}/")), key=len, default=None)
+        base = custom[owner] if owner else self.settings.values.get("channel_alias") or self.default_alias()
+        return f"{base.rstrip('/')}/{name}"
+
+    def allows(self, name: str) -> bool:
+        def listed(key: str) -> list[str]:
+            return [redact(self._resolve(entry)) for entry in self.settings.values.get(key, [])]
+
+        url = redact(self._resolve(name))
+        allowed = listed("allowlist_channels")
+        denied = any(url == entry or url.startswith(f"{entry}/label/") for entry in listed("denylist_channels"))
+        return not denied and (not allowed or url in allowed)
+
+    def url(self, name: str) -> str:
+        if not self.allows(name):
+            raise CudaenvError(
+                "channel-denied",
+                f"your conda settings do not allow the channel {name}",
+                "choose another --channel, or change allowlist_channels or denylist_channels",
+            )
+        return self._resolve(name)

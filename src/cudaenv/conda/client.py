@@ -1,0 +1,112 @@
+"""One command's access to channels, the solver and the linker."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cudaenv import dirs, files
+from cudaenv.conda import bootstrap, index
+from cudaenv.conda.channels import Channels
+from cudaenv.conda.index import Index
+from cudaenv.conda.settings import Settings
+from cudaenv.conda.web import Web
+from cudaenv.errors import CudaenvError
+from cudaenv.state import Package
+
+
+class Unsolvable(Exception):
+    """No set of packages meets the request."""
+
+
+class Client:
+    def __init__(self, offline: bool = False) -> None:
+        self.settings = Settings(offline)
+        self.web = Web(self.settings)
+        self.channels = Channels(self.settings, lambda: self._default_alias)
+        self._worker: subprocess.Popen[str] | None = None
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._worker:
+            with self._worker:
+                self._worker.kill()
+            self._log.close()
+
+    @cached_property
+    def _default_alias(self) -> str:
+        remembered = dirs.cache_dir() / "default-alias"
+        if not remembered.exists():
+            files.write(remembered, self._call("alias") if bootstrap.existing() else bootstrap.rattler("alias"))
+        return remembered.read_text()
+
+    def start(self) -> subprocess.Popen[str]:
+        """Start libmamba's process. Calling this early lets it load while we do other work."""
+        if self._worker is None:
+            python = bootstrap.existing() or bootstrap.create(self.web, self.channels)
+            self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+            self._worker = subprocess.Popen(
+                [python, "-I", Path(__file__).with_name("worker.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                text=True,
+                env={name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"},
+            )
+        return self._worker
+
+    def _call(self, method: str, **arguments: object) -> Any:
+        worker = self.start()
+        assert worker.stdin and worker.stdout
+        with suppress(BrokenPipeError):
+            os.write(worker.stdin.fileno(), json.dumps([method, arguments]).encode() + b"\n")
+        answer = json.loads(worker.stdout.readline() or "{}")
+        if "result" in answer:
+            return answer["result"]
+        self._log.seek(0)
+        cause = answer.get("error") or self._log.read().strip().rpartition("\n")[2]
+        hint = f"check the free disk space and try again; deleting {dirs.cache_dir()} is safe, and renews libmamba"
+        raise CudaenvError("engine", f"libmamba failed to {method}", hint, cause)
+
+    def indexes(self, channel: str, large: bool = True) -> list[Index]:
+        return index.fetch_channel(self.web, self.channels, channel, large)
+
+    def solve(
+        self,
+        channels: Sequence[list[Index]],
+        required: list[str],
+        optional: list[str],
+        pins: list[str],
+        provided: dict[str, str],
+    ) -> list[Package]:
+        """Solve over `channels`, best first. The same question to the same indexes is answered from the cache."""
+        question = {
+            "channels": channels,
+            "required": required,
+            "optional": optional,
+            "pins": pins,
+            "provided": provided,
+        }
+        saved = dirs.cache_dir() / "index" / f"{hashlib.sha256(json.dumps(question).encode()).hexdigest()[:32]}.solved"
+        try:
+            answer = json.loads(saved.read_bytes())
+        except (OSError, ValueError):
+            answer = self._call("solve", **question)
+            files.write(saved, json.dumps(answer))
+        if "problems" in answer:
+            raise Unsolvable("\n".join(answer["problems"][:4]))
+        return list(answer["packages"])
+
+    def link(self, entries: list[Path], staging: Path, final: Path) -> None:
+        with tempfile.TemporaryDirectory(prefix="cudaenv-") as scratch:
+            self._call("link", entries=list(map(str, entries)), staging=str(staging), final=str(final), scratch=scratch)

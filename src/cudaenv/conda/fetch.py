@@ -1,0 +1,98 @@
+"""Filling the cache. Downloading, hashing and unpacking overlap, and no archive is kept."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import TypeVar
+
+from cudaenv import dirs, events, files, locks
+from cudaenv.conda import cache
+from cudaenv.conda.web import Absent, Web
+from cudaenv.errors import CudaenvError
+from cudaenv.state import Package
+
+T = TypeVar("T")
+R = TypeVar("R")
+Urls = Callable[[Package], list[str]]
+DOWNLOADS = 4
+
+
+def in_parallel(web: Web, work: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
+    """Map `work` over `items`. The first failure, or Ctrl-C, stops the rest."""
+    with ThreadPoolExecutor(threads) as pool:
+        futures = [pool.submit(work, item) for item in items]
+        try:
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        except BaseException:
+            web.stop.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return [future.result() for future in futures]
+
+
+def download(web: Web, package: Package, urls: list[str], path: Path, advance: Callable[[int], None]) -> str:
+    """Fetch the archive to `path` from the first URL that has it, check it, and return its sha256."""
+    algorithm, expected = ("sha256", package["sha256"]) if package["sha256"] else ("md5", package["md5"])
+    resumed = path.exists()
+    for url in urls:
+        try:
+            hashes = web.download(url, path, package["size"], sorted({algorithm, "sha256"}), advance)
+            break
+        except Absent:
+            if url == urls[-1]:
+                path.unlink()
+                raise Absent(urls[0], 404) from None
+    size = path.stat().st_size
+    if hashes[algorithm] == expected.lower() and package["size"] in (0, size):
+        return hashes["sha256"]
+    path.unlink()
+    if resumed:  # the fault may lie in what an earlier run left
+        advance(-size)
+        return download(web, package, urls, path, advance)
+    raise CudaenvError(
+        "bad-hash",
+        f"{package['filename']} does not match its {algorithm}, so nothing was installed",
+        "try again; if it lasts, the mirror or a proxy is serving a damaged file",
+        f"expected {expected} ({package['size']} bytes), got {hashes[algorithm]} ({size} bytes)",
+    )
+
+
+def fill(web: Web, packages: list[Package], urls: Urls) -> None:
+    """Put `packages` into the cache. Of several processes that want one, the first fetches it."""
+    from cudaenv.conda.unpack import CORES, unpack
+
+    downloading = threading.Semaphore(DOWNLOADS)
+    # One bzip2 archive already uses every core; a second covers its serial parts. A zstd archive uses one core.
+    unpacking = {True: threading.Semaphore(2), False: threading.Semaphore(CORES + 1)}
+    total = sum(package["size"] for package in packages)
+    with (
+        events.listener.transfer("Downloading", total) as downloaded,
+        events.listener.transfer("Unpacking", total) as unpacked,
+    ):
+
+        def bring(package: Package) -> None:
+            key = cache.key(package)
+            archive, folder = cache.scratch() / f"{key}.part", cache.scratch() / key
+            with locks.held(dirs.cache_dir() / "locks" / key, "the package cache"):
+                if cache.held_sha256(package):
+                    downloaded(package["size"])
+                else:
+                    with downloading:
+                        sha256 = download(web, package, urls(package), archive, downloaded)
+                    try:
+                        with unpacking[package["filename"].endswith(".bz2")]:
+                            files.remove(folder)
+                            listing = unpack(archive, package["filename"], folder, web.check_cancelled)
+                        cache.publish(package, folder, sha256, listing)
+                    finally:
+                        files.remove(folder)
+                    archive.unlink()
+            unpacked(package["size"])
+
+        # Largest first, so that the run does not end with one core on a large archive.
+        ordered = sorted(packages, key=lambda package: -package["size"])
+        in_parallel(web, bring, ordered, DOWNLOADS + CORES + 2)

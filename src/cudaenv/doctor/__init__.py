@@ -1,0 +1,1 @@
+"""Naming the cause of a broken env or a failed run."""

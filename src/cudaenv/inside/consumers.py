@@ -1,0 +1,123 @@
+"""Runs the real consumers of CUDA and prints what they loaded, a fact a line, so that a crash keeps what came before.
+
+The argument is JSON: `cudnn` (a file to check), or `optimizer`, `gpus` (capabilities) and `described`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import importlib.util
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+STEPS, TOLERANCE = 10, 0.1
+
+
+def say(key: str, value: object) -> None:
+    print(f"\ncudaenv-fact {json.dumps([key, value])}", flush=True)
+
+
+def mapped() -> list[str]:
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        return sorted({line.split(None, 5)[5].rstrip("\n") for line in maps if ".so" in line})
+
+
+@contextlib.contextmanager
+def pretending(torch: Any, gpus: list[tuple[int, ...]]) -> Iterator[None]:
+    """Answer the questions that bitsandbytes asks of torch and the driver as if these GPUs were here."""
+    load = ctypes.CDLL
+
+    def answering(*values: int) -> Any:
+        def function(*pointers: Any) -> int:
+            for pointer, value in zip(pointers, values):
+                pointer._obj.value = value
+            return 0
+
+        return function
+
+    def library(name: Any, *arguments: Any, **options: Any) -> Any:
+        if name == "libcuda.so":
+            return mock.Mock(
+                cuInit=answering(),
+                cuDeviceGetCount=answering(len(gpus)),
+                cuDeviceGet=lambda pointer, index: answering(index)(pointer),
+                cuDeviceComputeCapability=lambda major, minor, device: answering(*gpus[device.value])(major, minor),
+            )
+        loaded: Any = load(name, *arguments, **options)
+        if "libcudart" in str(name):  # without a driver, CUDA 11's runtime does not tell its version
+            major, minor = map(int, torch.version.cuda.split(".")[:2])
+            loaded.cudaRuntimeGetVersion = answering(1000 * major + 10 * minor)
+        return loaded
+
+    answers = {
+        "is_available": lambda: True,
+        "device_count": lambda: len(gpus),
+        "get_device_capability": lambda device=0: gpus[getattr(device, "idx", device) or 0],
+    }
+    with mock.patch.object(ctypes, "CDLL", library), mock.patch.multiple(torch.cuda, **answers):  # type: ignore[call-overload]
+        yield
+
+
+def import_with_stand_ins(torch: Any, gpus: list[tuple[int, ...]]) -> None:
+    """Only the loader is lied to. The rest of the package would go on to use the GPU."""
+    spec: Any = importlib.util.find_spec("bitsandbytes")
+    package = sys.modules["bitsandbytes"] = importlib.util.module_from_spec(spec)
+    with pretending(torch, gpus):
+        importlib.import_module("bitsandbytes.cextension")
+    spec.loader.exec_module(package)
+
+
+def step_error(torch: Any, optimizer: Any, device: int) -> float:
+    """How far `optimizer` moves a tensor from where torch's AdamW does, relative to the distance moved."""
+    torch.manual_seed(0)
+    start = torch.randn(256, 256).to(device)
+    ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))
+    optimizers = optimizer([ours], lr=1e-2), torch.optim.AdamW([theirs], lr=1e-2)
+    for _ in range(STEPS):
+        ours.grad = torch.randn(256, 256).to(device)
+        theirs.grad = ours.grad.clone()
+        for each in optimizers:
+            each.step()
+    return float(((ours - theirs).norm() / (theirs - start).norm()).detach())
+
+
+def check_optimizer(torch: Any, gpus: list[tuple[int, ...]], real: bool) -> None:
+    if not real:
+        import_with_stand_ins(torch, gpus)
+    import bitsandbytes
+
+    loader = sys.modules["bitsandbytes.cextension"]
+    native = getattr(loader, "COMPILED_WITH_CUDA", False) or vars(type(loader.lib)).get("compiled_with_cuda") is True
+    say("binary", [path for path in mapped() if "libbitsandbytes" in path])
+    if not native:
+        raise SystemExit(1)
+    errors = []
+    for device in range(torch.cuda.device_count() if real else 0):
+        try:
+            with torch.cuda.device(device):
+                errors.append(step_error(torch, bitsandbytes.optim.AdamW8bit, device))
+        except RuntimeError as error:
+            if "out of memory" not in str(error) and "busy or unavailable" not in str(error):
+                raise
+    if not all(error < TOLERANCE for error in errors):
+        raise SystemExit(f"AdamW8bit strays from torch.optim.AdamW: relative errors {errors}")
+    say("steps", errors)
+
+
+def main(cudnn: str = "", optimizer: bool = False, gpus: Any = (), described: bool = False) -> None:
+    if cudnn:
+        raise SystemExit(ctypes.CDLL(cudnn).cudnnCnnInferVersionCheck())
+    import torch
+
+    say("torch", mapped())
+    if optimizer:
+        check_optimizer(torch, list(map(tuple, gpus)), not described and torch.cuda.is_available())
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

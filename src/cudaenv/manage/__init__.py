@@ -1,0 +1,1 @@
+"""Whole operations on a prefix: plan, apply, verify, else undo."""

@@ -1,0 +1,176 @@
+"""`add`, and with it `optimizer` and `doctor --fix`, which are the same plan with less to install."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import events, releases
+from cudaenv.conda.client import Client
+from cudaenv.errors import CudaenvError
+from cudaenv.manage import choose, needed, session
+from cudaenv.manage.apply import Change, Context, Outcome, carry_out, check_driver
+from cudaenv.optimizer import repair
+from cudaenv.prefix import Prefix
+from cudaenv.probe import machine, python
+from cudaenv.project import tracking, trainers
+from cudaenv.state import Toolkit, Wishes
+from cudaenv.toolkit import resolve
+from cudaenv.versions import Version, dotted, numbers
+from cudaenv.wants import Request, parse_extras
+
+
+class Flags(NamedTuple):
+    gpu: str = ""
+    driver: str = ""
+    offline: bool = False
+    dry_run: bool = False
+
+
+class Options(NamedTuple):
+    version: Version = ()
+    profile: str = ""  # by default the installed one, else dev
+    extras: tuple[str, ...] = ()
+    channel: str = ""
+    optimizer: repair.Wish | None = None
+    least: str = ""  # "optimizer" or "env": keep the toolkit there is, and add only what that lacks
+    for_build: bool = False  # nvcc is a must, and the selection stays
+
+
+def target(flags: Flags, wishes: Wishes) -> machine.Machine:
+    """The machine to prepare for. One that was named earlier holds wherever there is no GPU to say otherwise."""
+    earlier = wishes if not (flags.gpu or machine.detect().gpus) else {}
+    return machine.target(flags.gpu or earlier.get("gpu", ""), flags.driver or earlier.get("driver", ""))
+
+
+@contextmanager
+def opened(prefix: Prefix, flags: Flags) -> Iterator[Context]:
+    """Everything that a change needs to know. The prefix is locked, except for a dry run."""
+    prefix.check_writable()
+    holding = nullcontext(prefix.read()) if flags.dry_run else session.changing(prefix)
+    with holding as state, Client(flags.offline) as client:
+        yield Context(prefix, state, python.inspect(prefix), target(flags, state["wishes"]), client, flags.dry_run)
+
+
+def named_target(flags: Flags) -> Wishes:
+    wishes = Wishes()
+    if flags.gpu:
+        wishes["gpu"] = flags.gpu
+    if flags.driver:
+        wishes["driver"] = flags.driver
+    return wishes
+
+
+def add(prefix: Prefix, options: Options, flags: Flags) -> Outcome:
+    if options.version:
+        releases.check_exists(options.version)
+    tracking.manifest_for(prefix)
+    with opened(prefix, flags) as context:
+        return add_to(context, options, flags)
+
+
+def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
+    prefix, state = context.prefix, context.state
+    if options.least == "optimizer" and (why := repair.why_skipped(context.env)):
+        raise CudaenvError("cpu-torch", f"bitsandbytes needs a CUDA torch, and {why}", "install one in this env first")
+    given = named_target(flags)
+    wish = options.optimizer
+    if wish and wish.release:
+        given["release"] = wish.release
+    if not options.for_build and (wish is None) == state["wishes"].get("optimizer", True):
+        given["optimizer"] = wish is not None
+    if wish:
+        earlier = state["wishes"].get("release")
+        wish = wish._replace(pin=f"=={earlier}" if earlier else trainers.optimizer_pin(Path.cwd()))
+    toolkit = _toolkit(context, options._replace(optimizer=wish))
+    minor = dotted(numbers(toolkit["requested"])[:2])
+    select = (prefix.current() if options.for_build else None) or minor
+    change = Change({**state["toolkits"], minor: toolkit}, select, state["wishes"] | given, wish, [minor])
+    outcome = carry_out(context, change)
+    if not flags.dry_run:
+        if outcome["optimizer"]["error"] and given.pop("release", None):
+            del state["wishes"]["release"]
+            prefix.write(state)
+        tracking.record(prefix, state, [minor], wishes=given)
+    return outcome
+
+
+def _toolkit(context: Context, options: Options) -> Toolkit:
+    prefix, state, env, target, client, _ = context
+    versions = choose.candidates(options.version, prefix, state, env, target)
+    if options.least and prefix.current() in state["toolkits"]:
+        versions = [numbers(prefix.find())]
+    for version in versions:
+        request = _request(context, options, version)
+        held = state["toolkits"].get(request.minor)
+        if held and request.is_met_by(held) and (options.least or not resolve.lacks_compiler(held)):
+            return _checked(held, options, target, announce=False)
+        if request.profile != "needed" or request.needed:
+            releases.check_exists(version)
+            check_driver(target, version[0])
+        try:
+            with events.listener.step(f"Resolving CUDA {dotted(version)}"):
+                toolkit = resolve.resolve(client, request)
+            return _checked(toolkit, options, target, announce=True)
+        except CudaenvError as error:
+            if error.code != "unavailable" or version == versions[-1]:
+                raise
+            events.listener.note(f"{error.message}; trying an older release")
+    raise AssertionError("there is always a candidate")
+
+
+def _request(context: Context, options: Options, version: Version) -> Request:
+    """The options, with what they leave open taken from the toolkit of that minor that the prefix holds."""
+    prefix, state, env, target, _, _ = context
+    request = Request(
+        version, options.profile or ("needed" if options.least else "dev"), options.extras, options.channel
+    )
+    if held := state["toolkits"].get(request.minor):
+        keeps = options.least or held["profile"] in (
+            ("dev", "full") if options.for_build else ("runtime", "dev", "full")
+        )
+        request = Request(
+            numbers(held["requested"]) if len(version) == 2 else version,
+            options.profile or (held["profile"] if keeps else "dev"),
+            parse_extras([*held["extras"], *options.extras]),
+            options.channel or held["channel"],
+            tuple(held["needed"]) if not options.profile else (),
+        )
+    if env and (options.least or request.profile == "needed"):
+        same_major = env.cuda[:1] == version[:1]
+        sonames = needed.for_optimizer(env, target, options.optimizer) if same_major else []
+        sonames += needed.for_env(env, version[0]) if options.least != "optimizer" else []
+        specs = needed.packages(prefix, env, sonames, version[0])
+        named = {extra.partition("=")[0] for extra in request.extras}
+        if held and held["profile"] == request.profile != "needed":
+            named |= {package["name"] for package in held["packages"]}
+            specs = set(filter(resolve.is_extra, specs)) if "cudatoolkit" in named else specs
+        specs = {spec for spec in specs if spec.partition("=")[0] not in named}
+        request = request._replace(needed=tuple(sorted({*request.needed, *specs})))
+    return request
+
+
+def _checked(toolkit: Toolkit, options: Options, target: machine.Machine, announce: bool) -> Toolkit:
+    minor = numbers(toolkit["version"])[:2]
+    if not resolve.has_nvcc(toolkit["packages"]):
+        message = f"{toolkit['source']} has CUDA {dotted(minor)} as libraries only: there is no nvcc"
+        if options.for_build:
+            raise CudaenvError("nvcc-missing", message, "use --channel nvidia, or a torch for CUDA 12 or newer")
+        if announce and toolkit["profile"] in ("dev", "full"):
+            events.listener.warn(f"{message}. NVIDIA's label has one (--channel nvidia)")
+    check_targets(toolkit, target, must=options.for_build)
+    return toolkit
+
+
+def check_targets(toolkit: Toolkit, target: machine.Machine, must: bool) -> None:
+    minor = numbers(toolkit["version"])[:2]
+    for gpu in target.capabilities if toolkit["packages"] else ():
+        if not releases.compiles_for(minor, gpu):
+            message = f"CUDA {dotted(minor)} cannot compile for compute capability {dotted(gpu)}"
+            if must:
+                raise CudaenvError(
+                    "no-kernel-image", message, f"use {releases.describe_span(gpu)}, with a torch to match"
+                )
+            events.listener.warn(f"{message}; that takes {releases.describe_span(gpu)}")

@@ -1,0 +1,48 @@
+"""The packages that an env's binaries need and that neither it nor the system supplies."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from cudaenv import events, libraries
+from cudaenv.errors import CudaenvError
+from cudaenv.optimizer import package, repair, rules
+from cudaenv.prefix import Prefix
+from cudaenv.probe import copies, loader, needs
+from cudaenv.probe.machine import Machine
+from cudaenv.probe.python import Env
+
+
+def for_optimizer(env: Env, machine: Machine, wish: repair.Wish | None) -> list[str]:
+    """The sonames that bitsandbytes links, whether it is installed or about to be."""
+    if env.cuda and (wish or package.NAME in env.packages):
+        with suppress(CudaenvError):  # the optimizer's own step reports it
+            linked = rules.of(repair.release_for(env, machine, wish or repair.Wish())).libraries
+            return [soname for name in linked if (soname := libraries.main_soname(name, env.cuda[0]))]
+    return []
+
+
+def for_env(env: Env, major: int) -> list[str]:
+    with events.listener.step("Reading what the env's binaries need"):
+        return list(needs.wanted(env, major))
+
+
+def packages(prefix: Prefix, env: Env, sonames: Iterable[str], major: int) -> set[str]:
+    """The specs that supply what is missing of `sonames`, and of what those load in turn."""
+    known, own = libraries.known(major), copies.in_env(prefix, env)
+    specs: set[str] = set()
+    queue = sorted(sonames)
+    for soname in queue:
+        if soname in own or loader.system_library(soname):
+            continue
+        library = known[soname]
+        if major not in library.majors:
+            events.listener.warn(
+                f"{soname} is needed too, but belongs to CUDA {min(library.majors)}; see `cudaenv doctor`"
+            )
+            continue
+        specs.add(f"cudnn={os.path.splitext(soname)[1][1:]}" if library.package == "cudnn" else library.package)
+        queue += {libraries.main_soname(name, major) or soname for name in library.needs} - set(queue)
+    return specs

@@ -1,0 +1,83 @@
+"""Measuring, checking and shrinking the cache. Prefixes hold their own hard links, so none of it can break one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import dirs, events, files
+from cudaenv.conda import cache
+from cudaenv.project import remembered
+
+# Only these are ever looked at, in case CUDAENV_CACHE_DIR names a folder that holds other things too.
+PARTS = ("packages", "engine", "index", "wheels", "builds", "tools", "partial")
+PRUNED = ("packages", "wheels", "builds", "tools", "partial")
+
+
+class Usage(NamedTuple):
+    size: int
+    shared: int  # of that, what is also linked from outside the cache
+
+
+def _stats(path: Path) -> Iterator[os.stat_result]:
+    names = (
+        (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names) if path.is_dir() else [str(path)]
+    )
+    for name in names:
+        with suppress(FileNotFoundError):
+            yield os.lstat(name)
+
+
+def _measure(groups: dict[str, list[Path]]) -> dict[str, Usage]:
+    """Each file counts once, in the first group that has it."""
+    seen: dict[int, tuple[str, os.stat_result, int]] = {}
+    for group, paths in groups.items():
+        for found in (found for path in paths for found in _stats(path)):
+            first, _, count = seen.get(found.st_ino, (group, found, 0))
+            seen[found.st_ino] = first, found, count + 1
+    totals = dict.fromkeys(groups, Usage(0, 0))
+    for group, found, count in seen.values():
+        size, shared = totals[group]
+        totals[group] = Usage(size + found.st_size, shared + found.st_size * (found.st_nlink > count))
+    return totals
+
+
+def usage() -> dict[str, Usage]:
+    return _measure({name: [dirs.cache_dir() / name] for name in PARTS})
+
+
+def _entries(part: str) -> list[Path]:
+    return [dirs.cache_dir() / part / name for name in files.listdir(dirs.cache_dir() / part)]
+
+
+def verify(drop: bool) -> tuple[int, list[str]]:
+    """Hash every package's files. Return how many packages there are, and the damaged ones."""
+    with cache.exclusively(), events.listener.step("Hashing the cached packages"), ThreadPoolExecutor() as pool:
+        entries = _entries("packages")
+        hashes = pool.map(lambda entry: cache.intact(entry, thorough=True), entries)
+        damaged = [entry for entry, sha256 in zip(entries, hashes, strict=True) if not sha256]
+        for entry in damaged if drop else []:
+            cache.discard(entry)
+    return len(entries), [entry.name for entry in damaged]
+
+
+def prune(dry_run: bool) -> tuple[list[str], int]:
+    """Drop what no prefix links to, and leftovers. Return the names and the bytes freed."""
+    with cache.exclusively():
+        # Metapackages have no file to link, and a prefix on another disk holds copies; both need this list.
+        used = (record for record in remembered.everything() if os.path.isdir(record["prefix"]))
+        wanted = {
+            cache.key(p) for record in used for toolkit in record["toolkits"].values() for p in toolkit["packages"]
+        }
+        entries = {str(entry): [entry] for part in PRUNED for entry in _entries(part)}
+        unused = [
+            Path(name) for name, use in _measure(entries).items() if not use.shared and Path(name).name not in wanted
+        ]
+        size, shared = _measure({"": unused})[""]
+        for entry in [] if dry_run else unused:
+            cache.discard(entry) if entry.is_dir() else files.remove(entry)
+    return [f"{entry.parent.name}/{entry.name}" for entry in unused], size - shared

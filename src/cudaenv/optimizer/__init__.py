@@ -1,0 +1,1 @@
+"""Making bitsandbytes load a binary that suits torch and the GPUs."""

@@ -1,0 +1,62 @@
+"""Whether a binary can serve."""
+
+from __future__ import annotations
+
+import base64
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+from cudaenv import libraries
+from cudaenv.conda.cache import sha256_of
+from cudaenv.optimizer.package import NAME, Copy
+from cudaenv.optimizer.rules import Rules
+from cudaenv.probe import devicecode, elf, machine
+from cudaenv.versions import Version, dotted, numbers
+
+
+def fault(path: Path, rules: Rules, cuda: Version, gpus: Sequence[Version]) -> str:
+    """Why this binary cannot serve; "" if it can."""
+    try:
+        needed = elf.dynamic(path).needed
+        known = libraries.known(cuda[0])
+        linked = [name for name in needed if name.startswith(("libcudart.so", "libcublas.so"))]
+        if not linked:
+            return "is not a CUDA build"
+        if wrong := [name for name in linked if name not in known or cuda[0] not in known[name].majors]:
+            return f"links {wrong[0]}, but torch uses CUDA {cuda[0]}"
+        asked = (name for names in elf.versions(path).needed.values() for name in names if name.startswith("GLIBC_"))
+        if (glibc := max((numbers(name[6:]) for name in asked), default=())) > machine.glibc():
+            return f"needs glibc {dotted(glibc)}, and this machine has {dotted(machine.glibc())}"
+        code = devicecode.read(path)
+        if lacking := [dotted(gpu) for gpu in sorted(set(gpus)) if not code.runs_on(gpu)]:
+            return f"has no machine code for compute capability {', '.join(lacking)}"
+        if not code.sass | code.exact:
+            return "has no machine code for any GPU"
+        if absent := set(rules.symbols) - elf.symbols(path).functions:
+            return f"does not export {min(absent)}"
+    except elf.NotElf:
+        return "is not a readable x86-64 library"
+    return ""
+
+
+def is_shipped(copy: Copy, name: str, path: Path) -> bool:
+    """Whether `path` is the very file that the release's wheel has under `name`."""
+    if copy.info is None or not (copy.info / "RECORD").is_file():
+        return False
+    with (copy.info / "RECORD").open(newline="", encoding="utf-8") as file:
+        recorded = next((row[1] for row in csv.reader(file) if row[:1] == [f"{NAME}/{name}"]), "")
+    return bool(recorded) and recorded == "sha256=" + base64.urlsafe_b64encode(
+        bytes.fromhex(sha256_of(path))
+    ).decode().rstrip("=")
+
+
+def foreign(path: Path, reference: Path) -> str:
+    """How `path` differs from a shipped binary. Within a release, all CUDA builds export the same C functions."""
+
+    def interface(binary: Path) -> set[str]:
+        return {name for name in elf.symbols(binary).functions if not name.startswith(("_", "cuda"))}
+
+    if different := interface(path) ^ interface(reference):
+        return f"is from another release: {min(different)} is exported by only one of it and this release's binaries"
+    return ""

@@ -1,0 +1,71 @@
+"""The copy of bitsandbytes that the env's Python imports."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import files
+from cudaenv.errors import CudaenvError
+from cudaenv.inside import startup
+from cudaenv.prefix import Prefix
+from cudaenv.probe import python
+from cudaenv.probe.python import Env
+from cudaenv.state import Repair
+
+NAME = "bitsandbytes"
+
+
+class Copy(NamedTuple):
+    folder: Path
+    release: str
+    witness: Path  # changes or goes when the release does
+    info: Path | None  # the .dist-info of an installed wheel; None for a source tree
+
+
+def find(env: Env) -> Copy | None:
+    return at(env.packages[NAME]) if NAME in env.packages else None
+
+
+def at(folder: Path) -> Copy:
+    installed = python.distributions(folder.parent).get(NAME)
+    if installed and (installed.info / "METADATA").is_file():
+        return Copy(folder, installed.version, installed.info / "METADATA", installed.info)
+    sources = [(folder.parent / "setup.py", "version"), (folder / "__init__.py", "__version__")]
+    for source, variable in [*sources, (folder.parent / "pyproject.toml", "version")]:
+        if (release := python.assigned(source, variable))[:1].isdigit():
+            return Copy(folder, release, source, None)
+    if installed or (installed := python.distributions(folder.parent.parent).get(NAME)):
+        return Copy(folder, installed.version, folder / "__init__.py", None)
+    raise CudaenvError(
+        "bnb-source-shadow",
+        f"Python imports bitsandbytes from {folder}, which does not say what release it is",
+        "remove that copy or leave its folder, then run `cudaenv optimizer`",
+    )
+
+
+def store(prefix: Prefix) -> Path:
+    return prefix.root / "optimizer"
+
+
+def is_repaired(prefix: Prefix, copy: Copy, repair: Repair) -> bool:
+    """Whether `repair` was made to this very copy and release."""
+    same_place = os.path.realpath(prefix.path / repair["package"]) == os.path.realpath(copy.folder)
+    return same_place and startup.checksum(str(copy.witness)) == repair["checksum"]
+
+
+def binaries(folder: Path) -> dict[str, Path]:
+    names = (name for name in files.listdir(folder) if name.startswith("libbitsandbytes_cuda") and name.endswith(".so"))
+    return {name: folder / name for name in names}
+
+
+def own_binaries(prefix: Prefix, copy: Copy, repair: Repair | None) -> dict[str, Path]:
+    """The copy's CUDA binaries as they would be without our repair."""
+    found = binaries(copy.folder)
+    for name in repair["placed"] if repair else ():
+        if (ours := store(prefix) / "placed" / name).is_file() and startup.same(str(copy.folder / name), str(ours)):
+            del found[name]
+            if repair and name in repair["displaced"] and is_repaired(prefix, copy, repair):
+                found[name] = store(prefix) / "displaced" / name
+    return found

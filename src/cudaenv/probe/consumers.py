@@ -1,0 +1,29 @@
+"""Asking the real consumers of CUDA, in a child of the env's Python."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from cudaenv import process
+from cudaenv.probe.python import Env
+
+
+class Report(NamedTuple):
+    facts: dict[str, Any]
+    problem: str  # empty if the child ran to its end
+
+
+def ask(env: Env, environ: Mapping[str, str], **request: object) -> Report:
+    result = process.run_inside(env.python, "consumers", json.dumps(request), env=environ)
+    facts = dict(map(json.loads, re.findall(r"^cudaenv-fact (.*)$", result.stdout, re.MULTILINE)))
+    if not result.returncode:
+        return Report(facts, "")
+    result.stdout = re.sub(r"(?m)^cudaenv-fact .*$", "", result.stdout)
+    # A loader's complaint usually comes long before the exception that it leads to.
+    loader = re.search(
+        r".*(cannot open shared object|undefined symbol|version `\S+' not found).*", result.stdout + result.stderr
+    )
+    return Report(facts, loader[0].strip() if loader else process.last_words(result))

@@ -1,0 +1,66 @@
+"""Which GPUs a binary holds code for, read from the fat binaries that nvcc embeds."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv.probe import elf
+from cudaenv.versions import Version
+
+MAGIC = 0xBA55ED50
+CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size of the entries
+ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
+PTX, SASS = 1, 2
+ONE_CAPABILITY = 1 << 20  # the flag of targets such as sm_90a
+
+
+class DeviceCode(NamedTuple):
+    sass: frozenset[Version]
+    exact: frozenset[Version]  # machine code that runs on that capability alone
+    ptx: frozenset[Version]
+
+    def runs_on(self, gpu: Version) -> bool:
+        """Whether there is machine code for `gpu`: code for X.y runs on X.z where z >= y."""
+        return gpu in self.exact or any(arch[0] == gpu[0] and arch <= gpu for arch in self.sass)
+
+    def compiles_on(self, gpu: Version) -> bool:
+        """Whether a new enough driver could compile the PTX for `gpu`."""
+        return any(arch <= gpu for arch in self.ptx)
+
+
+def read(path: str | Path) -> DeviceCode:
+    with elf.opened(path) as file:
+        names = file.get_section(file.get_shstrndx())
+        found = {
+            entry
+            for header in elf.section_headers(file)
+            if names.get_string(header["sh_name"]) == ".nv_fatbin"
+            for entry in entries(file.stream.fileno(), header["sh_offset"], header["sh_offset"] + header["sh_size"])
+        }
+
+    def having(kind: int, exact: bool) -> frozenset[Version]:
+        return frozenset(divmod(entry[1], 10) for entry in found if (entry[0], entry[2]) == (kind, exact))
+
+    return DeviceCode(having(SASS, False), having(SASS, True), having(PTX, False))
+
+
+def entries(descriptor: int, position: int, end: int) -> Iterator[tuple[int, int, bool]]:
+    """(kind, architecture, runs on one capability only) of each entry. Only headers are read."""
+    while position + CONTAINER.size <= end:
+        magic, _, header_size, size = CONTAINER.unpack(os.pread(descriptor, CONTAINER.size, position))
+        if magic != MAGIC or header_size < CONTAINER.size:
+            position += 8  # padding between containers
+            continue
+        position += header_size
+        stop = min(position + size, end)
+        while position + ENTRY.size <= stop:
+            kind, header_size, size, architecture, flags = ENTRY.unpack(os.pread(descriptor, ENTRY.size, position))
+            if header_size < ENTRY.size:
+                break
+            yield kind, architecture, bool(flags & ONE_CAPABILITY)
+            position += header_size + size
+        position = stop

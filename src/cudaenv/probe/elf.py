@@ -1,0 +1,99 @@
+"""What an ELF file asks of the dynamic loader, and what it offers."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+from elftools.elf.elffile import ELFFile
+
+SHN_UNDEF, STB_GLOBAL, STT_FUNC = 0, 1, 2
+
+
+class NotElf(Exception):
+    """The file is unreadable, damaged, or not an x86-64 ELF file."""
+
+
+class Dynamic(NamedTuple):
+    soname: str
+    needed: tuple[str, ...]
+    rpath: str
+    runpath: str
+
+
+class Versions(NamedTuple):
+    needed: dict[str, set[str]]  # by soname
+    defined: set[str]
+
+
+class Symbols(NamedTuple):
+    functions: set[str]  # exported
+    defined: set[str]  # functions and data
+    undefined: set[str]  # without the weak ones, which may stay so
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[Any]:
+    try:
+        with open(path, "rb") as file:
+            elf = ELFFile(file)
+            if elf["e_machine"] != "EM_X86_64" or elf.elfclass != 64:
+                raise NotElf(f"{path} is not built for x86-64")
+            yield elf
+    except (OSError, ELFError, ConstructError, ValueError, OverflowError, AssertionError, struct.error) as error:
+        raise NotElf(f"{path} is not a readable shared library ({error})") from None
+
+
+def dynamic(path: str | Path) -> Dynamic:
+    with opened(path) as elf:
+        tags = [tag for segment in elf.iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
+
+        def values(field: str) -> list[str]:
+            return [getattr(tag, field) for tag in tags if hasattr(tag, field)]
+
+        return Dynamic(
+            "".join(values("soname")), tuple(values("needed")), *(":".join(values(f)) for f in ("rpath", "runpath"))
+        )
+
+
+def versions(path: str | Path) -> Versions:
+    found = Versions({}, set())
+    with opened(path) as elf:
+        for section in _sections(elf, "SHT_GNU_verneed"):
+            for library, names in section.iter_versions():
+                found.needed.setdefault(library.name, set()).update(name.name for name in names)
+        for section in _sections(elf, "SHT_GNU_verdef"):
+            found.defined.update(next(names).name for _, names in section.iter_versions())
+    return found
+
+
+def symbols(path: str | Path) -> Symbols:
+    """The dynamic symbols. pyelftools takes seconds to parse torch's one by one, so the table is read whole."""
+    found = Symbols(set(), set(), set())
+    with opened(path) as elf:
+        for section in _sections(elf, "SHT_DYNSYM"):
+            strings = section.stringtable.data()
+            for offset, info, index in struct.iter_unpack("<IBxH16x", section.data()):
+                name = os.fsdecode(strings[offset : strings.index(0, offset)])
+                if index != SHN_UNDEF:
+                    found.defined.add(name)
+                    if info & 0xF == STT_FUNC:
+                        found.functions.add(name)
+                elif info >> 4 == STB_GLOBAL:
+                    found.undefined.add(name)
+    return found
+
+
+def _sections(elf: Any, kind: str) -> Iterator[Any]:
+    # Making a section object can parse its whole content (hash tables do), so only the wanted ones are made.
+    return (elf.get_section(index) for index, header in enumerate(section_headers(elf)) if header["sh_type"] == kind)
+
+
+def section_headers(elf: Any) -> Iterator[Any]:
+    return (elf._get_section_header(index) for index in range(elf.num_sections()))

@@ -1,0 +1,81 @@
+"""The machine to prepare for: this one, or the one that `--gpu` and `--driver` describe."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from functools import cache
+from typing import Any, NamedTuple
+
+from cudaenv import dirs, process
+from cudaenv.errors import UsageError
+from cudaenv.probe import loader
+from cudaenv.versions import Version, numbers, parse_capabilities
+
+TIMEOUT = 15
+
+
+class Gpu(NamedTuple):
+    name: str
+    capability: Version
+    uuid: str = ""
+
+
+class Machine(NamedTuple):
+    driver: Version  # empty if unknown
+    gpus: tuple[Gpu, ...]
+    problem: str = ""  # why the driver did not answer
+    hidden: int = 0  # GPUs that CUDA_VISIBLE_DEVICES leaves out
+    described: bool = False  # the GPUs come from --gpu
+
+    @property
+    def capabilities(self) -> list[Version]:
+        return sorted({gpu.capability for gpu in self.gpus})
+
+
+def target(gpu: str = "", driver: str = "") -> Machine:
+    if driver and not re.fullmatch(r"[0-9]{3}(\.[0-9]+){0,2}", driver.strip()):
+        raise UsageError(
+            "bad-driver", f"{driver!r} is not a driver version", "write it as nvidia-smi shows it: 535.104.05 or 535"
+        )
+    if gpu:  # another machine, so this one's driver says nothing about it
+        return Machine(numbers(driver.strip()), tuple(Gpu("", cc) for cc in parse_capabilities(gpu)), described=True)
+    return detect()._replace(driver=numbers(driver.strip())) if driver else detect()
+
+
+@cache
+def detect() -> Machine:
+    if not loader.system_library("libnvidia-ml.so.1"):
+        return Machine((), ())
+    search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), dirs.WSL]))
+    command = [sys.executable, "-m", "cudaenv.probe.nvml"]
+    result = process.run(command, {**os.environ, "LD_LIBRARY_PATH": search}, TIMEOUT)
+    answer: dict[str, Any] = {"problem": process.last_words(result)} if result.returncode else json.loads(result.stdout)
+    if "problem" in answer:
+        return Machine((), (), answer["problem"])
+    present = [Gpu(name, (major, minor), uuid) for name, (major, minor), uuid in answer["gpus"]]
+    shown = visible(present, os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER", ""))
+    return Machine(numbers(answer["driver"]), tuple(shown), hidden=len(present) - len(shown))
+
+
+def visible(gpus: list[Gpu], selection: str | None, order: str) -> list[Gpu]:
+    """Apply CUDA_VISIBLE_DEVICES. As in CUDA, the list ends at its first invalid entry."""
+    # NVML counts by PCI bus. CUDA puts the fastest card first unless told otherwise; the newest stands for that.
+    counted = gpus if order == "PCI_BUS_ID" else sorted(gpus, key=lambda gpu: gpu.capability, reverse=True)
+    if selection is None or selection.startswith("MIG-"):
+        return counted
+    chosen = []
+    for word in map(str.strip, selection.split(",")):
+        matches = [
+            gpu for index, gpu in enumerate(counted) if word == str(index) or (word[4:] and gpu.uuid.startswith(word))
+        ]
+        if len(matches) != 1:
+            break
+        chosen += matches
+    return chosen
+
+
+def glibc() -> Version:
+    return numbers((os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "))

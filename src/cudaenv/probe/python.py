@@ -1,0 +1,98 @@
+"""The env's Python and its packages, read from files: nothing heavy is imported."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import files, process
+from cudaenv.errors import CudaenvError
+from cudaenv.prefix import Prefix
+from cudaenv.versions import Version, numbers
+
+WATCHED = ("torch", "bitsandbytes", "tensorflow", "triton", "onnxruntime", "pip")
+
+
+class Distribution(NamedTuple):
+    version: str
+    info: Path  # its .dist-info or .egg-info
+
+
+class Torch(NamedTuple):
+    folder: Path
+    version: str
+    cuda: Version  # empty for a CPU or ROCm build
+
+
+class Env(NamedTuple):
+    python: Path
+    version: Version
+    site: Path  # where installers put packages
+    include: Path
+    sites: list[Path]  # every folder of installed packages that it searches
+    packages: dict[str, Path]  # for those of WATCHED that it can import, the folder it would import
+    distributions: dict[str, Distribution]
+    torch: Torch | None
+
+    @property
+    def cuda(self) -> Version:
+        return self.torch.cuda if self.torch else ()
+
+
+def inspect(prefix: Prefix) -> Env | None:
+    """Ask the prefix's Python, if it has one."""
+    python = prefix.python
+    if python is None:
+        return None
+    result = process.run_inside(python, "facts", *WATCHED, timeout=60)
+    if result.returncode:
+        raise CudaenvError(
+            "broken-python",
+            f"{python} does not start, or is older than 3.8",
+            "repair or recreate the env, then try again",
+            cause=process.last_words(result),
+        )
+    facts = ast.literal_eval(result.stdout.splitlines()[-1])
+    sites = [Path(entry) for entry in facts["path"] if entry.endswith(("site-packages", "dist-packages"))]
+    packages = {name: Path(folder) for name, folder in facts["packages"].items() if folder}
+    found: dict[str, Distribution] = {}
+    for site in reversed(sites):
+        found.update(distributions(site))
+    torch = read_torch(packages["torch"]) if "torch" in packages else None
+    return Env(python, facts["version"], Path(facts["site"]), Path(facts["include"]), sites, packages, found, torch)
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def distributions(site: Path) -> dict[str, Distribution]:
+    """What is installed in one folder. The folder names say it; opening each METADATA takes fifty times as long."""
+    found = {}
+    for name in files.listdir(site):
+        if match := re.fullmatch(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info", name):
+            found[canonical(match[1])] = Distribution(match[2], site / name)
+    return found
+
+
+def assigned(path: Path, name: str) -> str:
+    """The string that a source file gives to `name`, as a variable, a keyword or a dictionary key."""
+    text = path.read_text(encoding="utf-8", errors="replace") if os.path.isfile(path) else ""
+    match = re.search(rf"""(?<![\w.-]){name}(?::[^=\n]+=|\s*=|["'][:,])\s*["']([^"'\n]+)["']""", text)
+    return match[1] if match else ""
+
+
+def read_torch(folder: Path) -> Torch:
+    source = folder / "version.py"
+    return Torch(folder, assigned(source, "__version__"), numbers(assigned(source, "cuda"))[:2])
+
+
+def tensorflow_cuda(env: Env) -> tuple[Version, str]:
+    """The CUDA version and cuDNN major that the env's TensorFlow was built for; empty for none or a CPU build."""
+    if "tensorflow" not in env.packages:
+        return (), ""
+    info = env.packages["tensorflow"] / "python/platform/build_info.py"
+    return numbers(assigned(info, "cuda_version"))[:2], assigned(info, "cudnn_version").partition(".")[0]

@@ -1,0 +1,69 @@
+"""`cudaenv.lock`: exact packages by channel name. It holds no host, path, token or time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import files, state
+from cudaenv.errors import CudaenvError, redact
+from cudaenv.project import manifest
+from cudaenv.state import Toolkit
+from cudaenv.versions import dotted, numbers, parse_cuda
+from cudaenv.wants import Request
+
+FORMAT = 1
+HEADER = "# Written by `cudaenv lock`. Edit cudaenv.toml instead.\n"
+CUSTOM = "custom"  # stands for the URL in cudaenv.toml
+
+
+class Lock(NamedTuple):
+    toolkits: dict[str, Toolkit]
+    optimizer: str  # the bitsandbytes that cudaenv chose, if it did
+
+
+def _renamed(toolkit: Toolkit, rename: Callable[[str], str]) -> Toolkit:
+    packages = [package | {"channel": rename(package["channel"])} for package in toolkit["packages"]]
+    return toolkit | {"channel": rename(toolkit["channel"]), "source": rename(toolkit["source"]), "packages": packages}
+
+
+def write(path: Path, lock: Lock) -> bool:
+    import tomli_w
+
+    toolkits = []
+    for minor in sorted(lock.toolkits, key=numbers):
+        toolkit = _renamed(lock.toolkits[minor], lambda name: CUSTOM if "://" in name else name)
+        packages = [dict(sorted(package.items())) for package in sorted(toolkit["packages"], key=lambda p: p["name"])]
+        toolkits.append(dict(sorted({**toolkit, "packages": packages}.items())))
+    content = {"format": FORMAT, "platform": "linux-64", "optimizer": lock.optimizer, "toolkits": toolkits}
+    return files.write(path, HEADER + tomli_w.dumps(content))
+
+
+def read(path: Path, requests: dict[str, Request]) -> Lock:
+    if not path.exists():
+        return Lock({}, "")
+    toolkits = {}
+    try:
+        content = manifest.load(path, FORMAT)
+        for toolkit in content["toolkits"]:
+            if not state.is_toolkit(toolkit):
+                raise ValueError("a toolkit lacks a field")
+            for package in toolkit["packages"]:
+                named = re.fullmatch(r"[\w-]+(/label/[\w.-]+)?", package["channel"])
+                if not (state.is_usable(package) and package["sha256"] and named):
+                    raise ValueError(f"the entry for {package['name']} is not valid")
+            minor = dotted(parse_cuda(toolkit["version"])[:2])
+            url = requests[minor].channel if minor in requests else ""
+            toolkits[minor] = _renamed(
+                toolkit, lambda name, url=url: redact(url).rstrip("/") if name == CUSTOM and "://" in url else name
+            )
+        return Lock(toolkits, str(content["optimizer"]))
+    except (CudaenvError, KeyError, TypeError, ValueError) as error:
+        if isinstance(error, CudaenvError) and error.code == "newer-format":
+            raise
+        hint = "restore it from version control, or delete it and run `cudaenv lock`"
+        raise CudaenvError(
+            "bad-lock", f"{path.name} is damaged", hint, getattr(error, "cause", "") or str(error)
+        ) from None

@@ -1,0 +1,114 @@
+"""Getting a resolved toolkit's packages into the cache, and from there into a prefix."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import dirs, events, files
+from cudaenv.conda import cache, fetch
+from cudaenv.conda.client import Client
+from cudaenv.errors import CudaenvError
+from cudaenv.files import human_size
+from cudaenv.prefix import Prefix
+from cudaenv.state import Package
+from cudaenv.toolkit import labels
+from cudaenv.toolkit.folders import IDENTITY, identity
+from cudaenv.toolkit.resolve import is_cuda
+
+UNPACKED = 2.5  # indexes give no unpacked size; CUDA's packages grow by 1.7 to 2.5
+PLACEHOLDER = 255  # the room that a conda package leaves in its binaries for the prefix's path
+NOTICE = (
+    "The CUDA packages are NVIDIA's proprietary software. By downloading or using them you accept the CUDA Toolkit "
+    "EULA (https://docs.nvidia.com/cuda/eula/index.html), which limits passing them on: do not publish the prefix or "
+    "the cache. cudaenv is not affiliated with NVIDIA."
+)
+CUDNN_NOTICE = "cuDNN has its own agreement: https://docs.nvidia.com/deeplearning/cudnn/sla/index.html"
+
+
+class Cost(NamedTuple):
+    missing: list[Package]  # not in the cache
+    download: int
+    cache_bytes: int
+    prefix_bytes: int  # zero where hard links serve
+
+
+def cost(prefix: Prefix, packages: list[Package]) -> Cost:
+    missing = [package for package in packages if not cache.held_sha256(package)]
+    download = sum(package["size"] for package in missing)
+    largest = max((package["size"] for package in missing), default=0)
+    linked = _device(prefix.root) == _device(dirs.cache_dir())
+    copied = 0 if linked else sum(package["size"] for package in packages)
+    return Cost(missing, download, int(download * UNPACKED) + largest, int(copied * UNPACKED))
+
+
+def _device(path: Path) -> int:
+    return files.nearest_existing(path).stat().st_dev
+
+
+def check_room(prefix: Prefix, needs: Cost) -> None:
+    for path, size, hint in (
+        (dirs.cache_dir(), needs.cache_bytes, "or set CUDAENV_CACHE_DIR to a larger disk"),
+        (prefix.path, needs.prefix_bytes, "or set CUDAENV_CACHE_DIR to the prefix's disk, so that files are shared"),
+    ):
+        free = shutil.disk_usage(files.nearest_existing(path)).free
+        if size > free:
+            raise CudaenvError(
+                "no-space",
+                f"not enough disk space for {path}",
+                f"free some (`cudaenv cache prune`), choose a smaller --profile, {hint}",
+                f"about {human_size(size)} is needed and {human_size(free)} is free",
+            )
+
+
+def download(client: Client, missing: list[Package]) -> None:
+    def urls(package: Package) -> list[str]:
+        first, *others = labels.places(package["channel"])
+        channels = [first, *filter(client.channels.allows, others)]
+        return [f"{client.channels.url(channel)}/{package['subdir']}/{package['filename']}" for channel in channels]
+
+    if lacking := [package["filename"] for package in missing if not client.web.reaches(urls(package)[0])]:
+        hint = "run the same command once with a network and the same cache"
+        raise CudaenvError("offline", f"the cache lacks {len(lacking)} of the packages", hint, ", ".join(lacking))
+    if any(is_cuda(package["name"]) or "cudnn" in package["name"] for package in missing):
+        events.listener.notice(NOTICE)
+    if any("cudnn" in package["name"] for package in missing):
+        events.listener.notice(CUDNN_NOTICE)
+    fetch.fill(client.web, missing, urls)
+
+
+def link(client: Client, packages: list[Package], missing: list[Package], staging: Path, final: Path) -> None:
+    """Download what is `missing`, link `packages` into `staging`, and fill in each one's sha256."""
+    with cache.in_use():
+        client.start()
+        # A prune may have come between the plan and the lease.
+        missing = [p for p in packages if p in missing or not (cache.entry(p) / cache.MANIFEST).exists()]
+        if missing:
+            download(client, missing)
+        with events.listener.step(f"Linking {len(packages)} packages"):
+            client.link([cache.entry(package) for package in packages], staging, final)
+        for package in packages:
+            package["sha256"] = cache.recorded_sha256(package)
+
+
+def stage(client: Client, prefix: Prefix, minor: str, packages: list[Package], needs: Cost) -> None:
+    """Make a finished toolkit folder for `folders.arrange` to rename into place."""
+    staging = prefix.root / "toolkits" / f".new-{minor}"
+    if packages and len(os.fsencode(prefix.toolkit(minor))) > PLACEHOLDER:
+        message = f"the path {prefix.toolkit(minor)} is longer than the {PLACEHOLDER} bytes that conda packages allow"
+        raise CudaenvError("bad-prefix", message, "choose a shorter --prefix")
+    try:
+        files.remove(staging)
+        staging.mkdir(parents=True)
+        if packages:
+            if needs.prefix_bytes:
+                events.listener.note("The cache is on another file system than the prefix, so files are copied")
+            link(client, packages, needs.missing, staging, prefix.toolkit(minor))
+            if not (staging / "targets").exists() and not os.path.lexists(staging / "lib64"):
+                (staging / "lib64").symlink_to("lib")  # where the flat layout's nvcc, and CMake after it, look
+        (staging / IDENTITY).write_text(identity(minor, packages))
+    except BaseException:
+        files.remove(staging)
+        raise

@@ -1,0 +1,193 @@
+"""From a request to exact packages, never of another CUDA than the one asked for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from cudaenv import events, recipes, releases
+from cudaenv.conda.client import Client, Unsolvable
+from cudaenv.conda.index import Index
+from cudaenv.errors import CudaenvError
+from cudaenv.probe import compiler, machine
+from cudaenv.state import Package, Toolkit, is_usable
+from cudaenv.toolkit import labels
+from cudaenv.versions import dotted, numbers
+from cudaenv.wants import FORGE, NVIDIA, Request
+
+COMPILER = "gxx_impl_linux-64"
+
+
+class Found(NamedTuple):
+    source: str
+    version: str
+    packages: list[Package]
+
+
+def is_cuda(name: str) -> bool:
+    return re.match(recipes.load("toolkits")["packages"]["cuda"], name) is not None
+
+
+def is_extra(spec: str) -> bool:
+    return spec.partition("=")[0] in recipes.load("toolkits")["packages"]["extras"]
+
+
+def has_nvcc(packages: list[Package]) -> bool:
+    return any(package["name"] == "cuda-nvcc" for package in packages)
+
+
+def lacks_compiler(toolkit: Toolkit) -> bool:
+    """Whether its nvcc has no host compiler on this machine, as after an upgrade of the system."""
+    names = {package["name"] for package in toolkit["packages"]}
+    return "cuda-nvcc" in names and COMPILER not in names and not compiler.accepted(numbers(toolkit["version"])[:2])
+
+
+def resolve(client: Client, request: Request) -> Toolkit:
+    found = Found("", request.minor, [])
+    if _specs(request, "required"):
+        found = _from_labels(client, request) or _from_channel(client, request)
+    packages = found.packages + _companions(client, request, found.packages)
+    for package in packages:
+        if not is_usable(package):
+            message = f"{package['channel']} lists {package['filename']!r} with an unusable name or no hash"
+            raise CudaenvError("bad-index", message, "use another --channel, or report it to this one's owner")
+    return Toolkit(
+        requested=dotted(request.version),
+        version=found.version,
+        profile=request.profile,
+        extras=list(request.extras),
+        needed=list(request.needed),
+        channel=client.channels.name(request.channel),
+        source=found.source,
+        packages=packages,
+    )
+
+
+def _specs(request: Request, kind: str) -> list[str]:
+    profile = recipes.load("toolkits")["profile"].get(request.profile, {})
+    needed = [spec for spec in request.needed if not is_extra(spec)] if kind != "optional" else []
+    return [*profile.get(kind, []), *needed]
+
+
+def _solve_toolkit(
+    client: Client, request: Request, channels: list[list[Index]], required: list[str], optional: list[str]
+) -> list[Package]:
+    data = recipes.load("toolkits")["packages"]
+    provided = {**platform(), **dict.fromkeys(data["compilers"], "99"), "sysroot_linux-64": dotted(machine.glibc())}
+    pins = [f"{name} {request.minor}.*" for name in data["tracking"]]
+    return client.solve(channels, required, optional, pins, provided)
+
+
+def platform() -> dict[str, str]:
+    return {"__unix": "0", "__linux": dotted(numbers(os.uname().release)[:2]), "__glibc": dotted(machine.glibc())}
+
+
+def _from_labels(client: Client, request: Request) -> Found | None:
+    if request.channel not in ("", NVIDIA):
+        return None
+    present = labels.discover(client, request.version)
+    chosen = max((label for label in present if label[: len(request.version)] == request.version), default=None)
+    if chosen is None:
+        missing = f"NVIDIA's channel has no label for CUDA {dotted(request.version)}"
+        if request.channel:
+            near = f"it has {', '.join(map(dotted, sorted(present)))}" if present else ""
+            raise CudaenvError("unavailable", missing, "choose another version, or --channel conda-forge", near)
+        events.listener.warn(f"{missing}; trying conda-forge's {request.minor} packages")
+        return None
+    channels = [present[label] for label in labels.nearest_first(chosen, list(present))]
+    names = {name for indexes in channels for index in indexes for name in index.names()}
+    wanted = _specs(request, "required"), [name for name in _specs(request, "optional") if name in names]
+    try:
+        if "cuda-version" not in names:  # labels before 12.5 are self-contained, which saves conda-forge's index
+            with suppress(Unsolvable):
+                packages = _solve_toolkit(client, request, channels, wanted[0] + wanted[1], [])
+                return Found(NVIDIA, dotted(chosen), packages)
+        packages = _solve_toolkit(client, request, [*channels, client.indexes(FORGE)], *wanted)
+        if strays := _strays(packages):
+            raise Unsolvable(f"no label of {request.minor} has a fitting {', '.join(strays)}")
+    except Unsolvable as error:
+        message = f"NVIDIA's labels do not hold a complete CUDA {dotted(chosen)} ({request.profile})"
+        hint = "try another patch release or --profile, or --channel conda-forge"
+        raise CudaenvError("unsolvable", message, hint, str(error)) from None
+    return Found(NVIDIA, dotted(chosen), packages)
+
+
+def _strays(packages: list[Package]) -> list[str]:
+    """Parts of the toolkit that the solver took from conda-forge. cuda-version holds no files."""
+    return [p["name"] for p in packages if p["channel"] == FORGE and is_cuda(p["name"]) and p["name"] != "cuda-version"]
+
+
+def _attempts(request: Request) -> Iterator[tuple[list[str], list[str]]]:
+    """Required and optional specs to try on a channel that holds many releases, best first."""
+    whole = [name for name in _specs(request, "required") if name.startswith(("cuda-libraries", "cuda-toolkit"))]
+    optional = _specs(request, "optional")
+    for version in dict.fromkeys([dotted(request.version), request.minor]):
+        yield [*_specs(request, "required"), *(f"{name} {version}.*" for name in whole)], optional
+        if request.version[0] == 11:
+            yield [f"cudatoolkit {version}.*"], []
+    if request.version[0] > 11 and request.profile != "needed" and (parts := _specs(request, "parts")):
+        yield parts, optional
+
+
+def _from_channel(client: Client, request: Request) -> Found:
+    source = client.channels.name(request.channel or FORGE)
+    indexes = client.indexes(source)
+    if not indexes:
+        hint = "check --channel, and that your conda mirror carries it"
+        raise CudaenvError("unavailable", f"the channel {source} has no index", hint)
+    problems = []
+    for system in [[]] if source == FORGE else [[], [FORGE]]:
+        channels = [indexes, *map(client.indexes, system)]
+        for required, optional in _attempts(request):
+            # Without cuda-version in the solution, nothing holds conda-forge's libraries at this minor.
+            anchor = ["cuda-version"] if request.version[0] > 11 else []
+            try:
+                if source == FORGE:
+                    packages = _solve_toolkit(client, request, channels, required + anchor, optional)
+                else:
+                    packages = _solve_toolkit(client, request, channels, required, anchor * (not system) + optional)
+            except Unsolvable as error:
+                problems.append(str(error))
+                continue
+            if source == FORGE or not _strays(packages):
+                return Found(source, _version(request, packages), packages)
+    raise CudaenvError(
+        "unavailable",
+        f"{source} has no CUDA {request.minor} ({request.profile})",
+        "`cudaenv list --available` shows the known releases; another --channel or --profile may have it",
+        problems[0] if problems else "",
+    )
+
+
+def _version(request: Request, packages: list[Package]) -> str:
+    named = (p["version"] for p in packages if p["name"] in ("cuda-libraries", "cudatoolkit"))
+    version = next(named, request.minor)
+    if numbers(version)[: len(request.version)] != request.version:
+        events.listener.warn(f"this channel has no CUDA {dotted(request.version)}; using {version}")
+    return version
+
+
+def _companions(client: Client, request: Request, toolkit: list[Package]) -> list[Package]:
+    """Extras and a host compiler from conda-forge. The toolkit counts as installed, so no second one comes along."""
+    specs = [*request.extras, *filter(is_extra, request.needed)]
+    pins = []
+    if has_nvcc(toolkit) and not compiler.accepted(request.version):
+        specs.append(f"{COMPILER} <{releases.facts(request.version)['gcc'] + 1}")
+        # Programs linked against a newer glibc than the machine's would not start on it.
+        newest = min(machine.glibc(), numbers(releases.major_facts(request.version[0]).get("glibc", "99")))
+        pins.append(f"sysroot_linux-64 <={dotted(newest)}")
+    if not specs:
+        return []
+    provided = dict.fromkeys(["cuda-version", "cudatoolkit", "cuda-cudart", "cuda-nvrtc", "libcublas"], request.minor)
+    provided.update(platform(), **{package["name"]: package["version"] for package in toolkit})
+    try:
+        packages = client.solve([client.indexes(FORGE)], specs, [], pins, provided)
+    except Unsolvable as error:
+        message = f"conda-forge has no {' and '.join(specs)} for CUDA {request.minor}"
+        raise CudaenvError(
+            "unavailable", message, "ask for another version with --with, or leave it out", str(error)
+        ) from None
+    return [package for package in packages if package["name"] not in provided]
