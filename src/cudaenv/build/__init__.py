@@ -1,0 +1,1 @@
+"""Compiling a user's CUDA source for a prefix."""

@@ -1,0 +1,24 @@
+"""The builds that this user has agreed to run, by project folder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from cudaenv import dirs, files
+from cudaenv.state import Build
+
+
+def _mark(build: Build) -> Path:
+    identity = json.dumps([os.getcwd(), build], sort_keys=True)
+    return dirs.state_dir() / "approved" / hashlib.sha256(identity.encode()).hexdigest()
+
+
+def given(build: Build) -> bool:
+    return _mark(build).exists()
+
+
+def give(build: Build) -> None:
+    files.write(_mark(build), "")

@@ -1,0 +1,86 @@
+"""Building a source once for each set of options, toolkit, compiler and architectures."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import dirs, files, locks, process
+from cudaenv.activation import home, variables
+from cudaenv.build import results, running, source, systems, tools
+from cudaenv.build.source import Source
+from cudaenv.build.systems import Aim
+from cudaenv.conda import cache
+from cudaenv.conda.client import Client
+from cudaenv.prefix import Prefix
+from cudaenv.probe import compiler, machine
+from cudaenv.probe.python import Env
+from cudaenv.state import Build, Toolkit
+from cudaenv.toolkit import folders
+from cudaenv.versions import dotted
+
+FLAGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "CMAKE_ARGS")
+FLAGS_OF_NVCC = ("NVCCFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+
+
+class Made(NamedTuple):
+    system: str
+    results: list[Path]
+    cached: bool
+
+
+def _environment(prefix: Prefix, aim: Aim) -> dict[str, str]:
+    environ = {**variables.apply(os.environ, prefix.path, aim.view), **systems.variables(aim)}
+    brought = prefix.toolkit(dotted(aim.cuda)) / home.BROUGHT_COMPILER
+    chosen = str(brought) if brought.exists() else compiler.accepted(aim.cuda) or "g++"
+    if chosen != "g++":  # torch and CMake compile and link host code themselves
+        environ.setdefault("CXX", chosen)
+        environ.setdefault("CC", "gcc".join(chosen.rsplit("g++", 1)))
+    return environ
+
+
+def make(
+    prefix: Prefix,
+    env: Env | None,
+    client: Client,
+    toolkit: Toolkit,
+    wanted: Build,
+    origin: Source,
+    aim: Aim,
+    again: bool,
+) -> Made:
+    environ = _environment(prefix, aim)
+    facts = [
+        [origin.digest, wanted["system"], wanted["options"], aim.gpus, machine.glibc()],
+        folders.identity(dotted(aim.cuda), toolkit["packages"]),
+        process.run([environ.get("CXX", "g++"), "--version"]).stdout,
+        [os.environ.get(name) for name in FLAGS + FLAGS_OF_NVCC],
+        env and [env.version[:2], env.torch and env.torch.version],
+    ]
+    key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
+    entry = dirs.cache_dir() / "builds" / key
+    with locks.held(dirs.cache_dir() / "locks" / f"build-{key}", "this build"):
+        cached = entry.is_dir() and not again
+        if not cached:
+            with tempfile.TemporaryDirectory(prefix="build-", dir=cache.scratch()) as name:
+                work, log = Path(name), entry.with_suffix(".log")
+                source.copy_to(origin, work / "source", client.settings.offline)
+                system = systems.choose(work / "source", wanted["system"], env)
+                environ["PATH"] = f"{tools.folder(client)}:{environ['PATH']}"
+                before, options = results.survey(work), list(map(aim.fill, wanted["options"]))
+                commands = systems.commands(system, work / "source", options, env, client.settings.offline)
+                running.run(commands, work / "source", environ, log, f"Building {origin.name}")
+                made = results.made(before, work)
+                results.check(made, aim.gpus, log)
+                files.remove(entry)
+                with files.replacing(entry) as staging:
+                    (staging / system).mkdir(parents=True)
+                    for filename, path in made.items():
+                        shutil.copy(path, staging / system / filename)
+    [folder] = entry.iterdir()
+    return Made(folder.name, sorted(folder.iterdir()), cached)

@@ -1,0 +1,159 @@
+"""A build's source: a folder, an archive, or a git URL with a ref."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv import dirs, files, process
+from cudaenv.conda.cache import sha256_of
+from cudaenv.conda.unpack import tarfile
+from cudaenv.errors import CudaenvError, redact
+
+# A folder with one of these is an env or an earlier build, not source.
+NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "opt/cudaenv", "CMakeCache.txt")
+LEFTOVERS = re.compile(
+    r"\.git|__pycache__|CMakeCache\.txt|CMakeFiles|.*\.egg-info|(temp|lib|bdist)\.linux-.*|cudaenv\.(toml|lock)"
+)
+LARGEST = 20_000_000_000
+
+
+class Source(NamedTuple):
+    kind: str  # folder, archive or git
+    place: str
+    digest: str  # of the content; for git, the commit
+    name: str
+
+
+def identify(text: str, offline: bool) -> Source:
+    path = Path(text).expanduser().absolute()
+    if text and path.is_dir():
+        return Source("folder", str(path), _digest(path), path.resolve().name)
+    if path.is_file():
+        return Source("archive", str(path), sha256_of(path), re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", path.name))
+    match = re.fullmatch(
+        r"(?:git\+)?((?:(?:https?|ssh|git|file)://[^/]*/|\w+@[\w.-]+:)[^@#]+)(?:[@#](\w[\w./+-]*))?", text
+    )
+    if not match or re.search(r"\.(zip|tgz|tar\.\w+)$", match[1]):
+        hint = "give a folder, an archive on disk, or a git URL with a ref, as in URL@v1.2"
+        raise CudaenvError("bad-source", f"{redact(text)} is not a source", hint)
+    url = match[1]
+    return Source(
+        "git",
+        url,
+        _commit(url, match[2] or "HEAD", offline),
+        re.split("[/:]", url.rstrip("/"))[-1].removesuffix(".git"),
+    )
+
+
+def _files(root: Path) -> Iterator[Path]:
+    """Files and links, relative to `root`, in a fixed order."""
+    total = 0
+    for folder, folders, names in os.walk(root):
+        here = Path(folder)
+        links = [name for name in folders if (here / name).is_symlink()]
+        folders[:] = sorted(
+            name
+            for name in set(folders) - set(links)
+            if not LEFTOVERS.fullmatch(name) and not any(os.path.exists(here / name / mark) for mark in NOT_SOURCE)
+        )
+        for path in (here / name for name in sorted(names + links) if not LEFTOVERS.fullmatch(name)):
+            if (total := total + path.lstat().st_size) > LARGEST:
+                raise CudaenvError(
+                    "bad-source", f"{root} holds more than 20 GB", "name the folder with the source alone"
+                )
+            if path.is_symlink() or path.is_file():
+                yield path.relative_to(root)
+
+
+def _digest(root: Path) -> str:
+    digest = hashlib.sha256()
+    for name in list(_files(root)):
+        path = root / name
+        digest.update(os.fsencode(f"{name}\0{sha256_of(path) if path.is_file() else os.readlink(path)}\0"))
+    return digest.hexdigest()
+
+
+def _git(*arguments: str, cwd: Path | None = None) -> str:
+    result = process.run(["git", *arguments], {**os.environ, "GIT_TERMINAL_PROMPT": "0"}, cwd=cwd)
+    if result.returncode:
+        hint = "check the URL and the ref, and that git is installed and can log in"
+        raise CudaenvError("bad-source", f"git {arguments[0]} failed", hint, redact(process.last_words(result, 2)))
+    return result.stdout
+
+
+def _commit(url: str, ref: str, offline: bool) -> str:
+    """The commit that `ref` names now. The answer is kept for offline use."""
+    saved = dirs.cache_dir() / "index" / f"{hashlib.sha256(f'{url}@{ref}'.encode()).hexdigest()[:32]}.commit"
+    if re.fullmatch(r"[0-9a-f]{40}", ref):
+        return ref
+    if offline and not url.startswith("file:"):
+        if saved.exists():
+            return saved.read_text()
+        raise CudaenvError("offline", f"the cache lacks {redact(url)}", "run the build once with a network")
+    listed = {
+        name: commit for commit, name in map(str.split, _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines())
+    }
+    names = (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref)
+    commit = next((listed[name] for name in names if name in listed), ref if re.fullmatch(r"[0-9a-f]{7,}", ref) else "")
+    if not commit:
+        raise CudaenvError("bad-source", f"{redact(url)} has no branch or tag {ref}", "check the ref's spelling")
+    files.write(saved, commit)
+    return commit
+
+
+def copy_to(source: Source, folder: Path, offline: bool) -> None:
+    """Make `folder` a copy that a build may write to."""
+    if source.kind == "folder":
+        root = Path(source.place)
+        for name in _files(root):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            # A link that leaves the tree, or leads back into it by an absolute path, is copied as its content.
+            inner = (root / name).is_symlink() and not os.path.isabs(os.readlink(root / name))
+            if (inner and (root / name).resolve().is_relative_to(root.resolve())) or not (root / name).exists():
+                (folder / name).symlink_to(os.readlink(root / name))
+            elif (root / name).is_dir():
+                shutil.copytree(root / name, folder / name)
+            else:
+                shutil.copy2(root / name, folder / name)
+                (folder / name).chmod((folder / name).stat().st_mode | 0o200)
+        if (root / ".git").is_dir():  # some builds take their version from it
+            shutil.copytree(root / ".git", folder / ".git", symlinks=True)
+        folder.mkdir(exist_ok=True)
+    elif source.kind == "archive":
+        _unpack(Path(source.place), folder)
+    elif offline and not source.place.startswith("file:"):
+        raise CudaenvError(
+            "offline", f"the cache lacks this build of {redact(source.place)}", "run it once with a network"
+        )
+    else:
+        _git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", source.place, str(folder))
+        _git("checkout", "--quiet", source.digest, cwd=folder)
+        _git("submodule", "update", "--quiet", "--init", "--recursive", cwd=folder)
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    into = Path(tempfile.mkdtemp(dir=folder.parent))
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as content:
+                for member in content.infolist():
+                    path = content.extract(member, into)
+                    os.chmod(path, os.stat(path).st_mode | member.external_attr >> 16 & 0o111)
+        else:
+            with tarfile.open(archive) as tar:
+                tar.extractall(into, filter="data")
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        cause = str(error).splitlines()[0]
+        raise CudaenvError(
+            "bad-source", f"{archive} is not a usable archive", "give a .zip or .tar.* file", cause
+        ) from None
+    tops = [into / name for name in files.listdir(into) if name != "__MACOSX"]
+    (tops[0] if len(tops) == 1 and tops[0].is_dir() else into).rename(folder)

@@ -1,0 +1,34 @@
+"""A current CMake, Ninja and Make from conda-forge, kept in the cache and seen only by builds."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from cudaenv import dirs, events, files, locks
+from cudaenv.conda import cache
+from cudaenv.conda.client import Client, Unsolvable
+from cudaenv.errors import CudaenvError
+from cudaenv.toolkit import install, resolve
+from cudaenv.wants import FORGE
+
+PROGRAMS = ("cmake", "ninja", "make")
+
+
+def folder(client: Client) -> Path:
+    """A folder for PATH that holds those three programs and nothing else."""
+    home = dirs.cache_dir() / "tools/build"
+    with locks.held(dirs.cache_dir() / "locks/tools", "the package cache"):
+        if not (home / "programs" / PROGRAMS[-1]).exists():
+            try:
+                with events.listener.step("Resolving CMake and Ninja"):
+                    packages = client.solve([client.indexes(FORGE)], list(PROGRAMS), [], [], resolve.platform())
+            except Unsolvable as error:
+                hint = "check that your conda mirror carries conda-forge"
+                raise CudaenvError(
+                    "unavailable", "conda-forge has no CMake for this machine", hint, str(error)
+                ) from None
+            files.remove(home)
+            install.link(client, packages, [p for p in packages if not cache.held_sha256(p)], home, home)
+            for name in PROGRAMS:
+                files.symlink(home / "programs" / name, f"../bin/{name}")
+    return home / "programs"
