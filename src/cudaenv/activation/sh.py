@@ -39,7 +39,8 @@ fi
     records = [*(old(item.name) for item in (*SETTINGS, *SEARCHES)), *(added(item.name) for item in SEARCHES)]
     return (
         script
-        + f"unset {PREFIX} {VIEW} {' '.join(records)}\nunset _cudaenv_rest _cudaenv_kept _cudaenv_extra _cudaenv_entry\n"
+        + f"unset {PREFIX} {VIEW} {' '.join(records)}\n"
+        + "unset _cudaenv_rest _cudaenv_kept _cudaenv_extra _cudaenv_entry\n"
     )
 
 

@@ -15,7 +15,8 @@ from cudaenv.errors import CudaenvError
 
 # From the most telling kind of line to the least.
 ERRORS = (
-    r"\S.*?[:(]\d+\)?(:\d+)?: (fatal |catastrophic )?error\b.*|nvcc (fatal|error).*|.*(undefined reference to|cannot find -l).*",
+    r"\S.*?[:(]\d+\)?(:\d+)?: (fatal |catastrophic )?error\b.*"
+    r"|nvcc (fatal|error).*|.*(undefined reference to|cannot find -l).*",
     r"CMake Error.*(\n +\S.*){0,3}|\w+Error: .*|.*: (command )?not found|.*Killed.*",
     r".*\*\*\* .*|.*\b(error|ERROR)\b:.*",
 )

@@ -14,6 +14,7 @@ from cudaenv.versions import parse_cuda
 def main(arguments: Namespace, output: Output) -> int:
     version, prefix = parse_cuda(arguments.version), locate.find(arguments.prefix)
     minor, changed = (prefix.find(version), False) if arguments.dry_run else select.use(prefix, version)
-    text = f"{short(str(prefix))} {'would use' if arguments.dry_run else 'now uses' if changed else 'already uses'} CUDA {minor}"
+    verb = "would use" if arguments.dry_run else "now uses" if changed else "already uses"
+    text = f"{short(str(prefix))} {verb} CUDA {minor}"
     output.answer({"prefix": str(prefix), "cuda": minor, "changed": changed, "dry_run": arguments.dry_run}, text)
     return 0

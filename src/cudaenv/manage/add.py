@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -35,14 +35,9 @@ class Options(NamedTuple):
     extras: tuple[str, ...] = ()
     channel: str = ""
     optimizer: repair.Wish | None = None
-    least: str = ""  # "optimizer" or "env": keep the toolkit there is, and add only what that lacks
+    least: str = ""  # keep the toolkit there is, and add no packages ("links"), or what the "optimizer" or "env" lacks
     for_build: bool = False  # nvcc is a must, and the selection stays
-
-
-def target(flags: Flags, wishes: Wishes) -> machine.Machine:
-    """The machine to prepare for. One that was named earlier holds wherever there is no GPU to say otherwise."""
-    earlier = wishes if not (flags.gpu or machine.detect().gpus) else {}
-    return machine.target(flags.gpu or earlier.get("gpu", ""), flags.driver or earlier.get("driver", ""))
+    judge: Callable[[], None] | None = None
 
 
 @contextmanager
@@ -51,7 +46,8 @@ def opened(prefix: Prefix, flags: Flags) -> Iterator[Context]:
     prefix.check_writable()
     holding = nullcontext(prefix.read()) if flags.dry_run else session.changing(prefix)
     with holding as state, Client(flags.offline) as client:
-        yield Context(prefix, state, python.inspect(prefix), target(flags, state["wishes"]), client, flags.dry_run)
+        target = machine.target(flags.gpu, flags.driver, state["wishes"])
+        yield Context(prefix, state, python.inspect(prefix), target, client, flags.dry_run)
 
 
 def named_target(flags: Flags) -> Wishes:
@@ -79,7 +75,11 @@ def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
     wish = options.optimizer
     if wish and wish.release:
         given["release"] = wish.release
-    if not options.for_build and (wish is None) == state["wishes"].get("optimizer", True):
+    if (
+        not options.for_build
+        and (wish or not options.least)
+        and (wish is None) == state["wishes"].get("optimizer", True)
+    ):
         given["optimizer"] = wish is not None
     if wish:
         earlier = state["wishes"].get("release")
@@ -87,7 +87,9 @@ def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
     toolkit = _toolkit(context, options._replace(optimizer=wish))
     minor = dotted(numbers(toolkit["requested"])[:2])
     select = (prefix.current() if options.for_build else None) or minor
-    change = Change({**state["toolkits"], minor: toolkit}, select, state["wishes"] | given, wish, [minor])
+    change = Change(
+        {**state["toolkits"], minor: toolkit}, select, state["wishes"] | given, wish, [minor], options.judge
+    )
     outcome = carry_out(context, change)
     if not flags.dry_run:
         if outcome["optimizer"]["error"] and given.pop("release", None):
@@ -107,9 +109,10 @@ def _toolkit(context: Context, options: Options) -> Toolkit:
         held = state["toolkits"].get(request.minor)
         if held and request.is_met_by(held) and (options.least or not resolve.lacks_compiler(held)):
             return _checked(held, options, target, announce=False)
-        if request.profile != "needed" or request.needed:
-            releases.check_exists(version)
-            check_driver(target, version[0])
+        if request.profile == "needed" and not (request.needed or request.extras):
+            return resolve.resolve(client, request)  # no packages
+        releases.check_exists(version)
+        check_driver(target, version[0])
         try:
             with events.listener.step(f"Resolving CUDA {dotted(version)}"):
                 toolkit = resolve.resolve(client, request)
@@ -138,7 +141,7 @@ def _request(context: Context, options: Options, version: Version) -> Request:
             options.channel or held["channel"],
             tuple(held["needed"]) if not options.profile else (),
         )
-    if env and (options.least or request.profile == "needed"):
+    if env and options.least != "links" and (options.least or request.profile == "needed"):
         same_major = env.cuda[:1] == version[:1]
         sonames = needed.for_optimizer(env, target, options.optimizer) if same_major else []
         sonames += needed.for_env(env, version[0]) if options.least != "optimizer" else []

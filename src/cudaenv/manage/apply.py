@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
 from cudaenv import events, files, releases
@@ -33,6 +34,7 @@ class Change(NamedTuple):
     wishes: Wishes
     optimizer: repair.Wish | None
     examine: list[str]  # toolkits to install if they are absent or damaged
+    judge: Callable[[], None] | None = None  # raises to have the change undone
 
 
 class Outcome(TypedDict):
@@ -128,6 +130,8 @@ def _commit(
             outcome["changed"] |= outcome["optimizer"]["status"] == "repaired"
         if env:
             outcome["checks"] = verify.no_harm(prefix, job.env if job else env, job)
+        if change.judge:
+            change.judge()
     except BaseException:
         try:
             if untouched:

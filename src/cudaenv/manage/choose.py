@@ -14,6 +14,8 @@ from cudaenv.project import trainers
 from cudaenv.state import State
 from cudaenv.versions import Version, dotted, numbers
 
+NUMBERED_LIKE_CUDA = ("nvidia-cuda-runtime", "nvidia-cuda-nvrtc")
+
 
 def drawback(minor: Version, machine: Machine) -> str:
     """Why this release does not fully suit the machine; "" if it does, or nothing is known of the machine."""
@@ -31,7 +33,7 @@ def _best_first(minors: list[Version], machine: Machine) -> list[Version]:
         text = drawback(minor, machine)
         return 0 if not text else 1 if text.startswith("runs") else 2 if text.startswith("cannot") else 3
 
-    return sorted(minors[::-1], key=rank)
+    return sorted(minors, key=lambda minor: (-rank(minor), minor), reverse=True)
 
 
 def candidates(version: Version, prefix: Prefix, state: State, env: Env | None, machine: Machine) -> list[Version]:
@@ -42,7 +44,9 @@ def candidates(version: Version, prefix: Prefix, state: State, env: Env | None, 
     held = sorted(map(numbers, state["toolkits"]), reverse=True)
     torch, tensorflow = (env.cuda, python.tensorflow_cuda(env)[0]) if env else ((), ())
     pinned = () if torch else trainers.cuda_pin(Path.cwd())
-    for implied in filter(None, [torch, pinned, current, *held, tensorflow]):
+    installed = env.distributions.items() if env else []
+    wheels = [numbers(wheel.version)[:2] for name, wheel in installed if name.startswith(NUMBERED_LIKE_CUDA)]
+    for implied in filter(None, [torch, pinned, current, *held, tensorflow, *wheels]):
         if implied[: len(version)] == version:
             return [implied]
     if not (version or machine.driver or machine.gpus):

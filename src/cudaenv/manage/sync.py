@@ -13,7 +13,7 @@ from cudaenv.manage import add, needed
 from cudaenv.manage.apply import Change, Outcome, carry_out
 from cudaenv.optimizer import repair
 from cudaenv.prefix import Prefix
-from cudaenv.probe import python
+from cudaenv.probe import machine, python
 from cudaenv.project import editing, locate, lockfile, manifest, remembered, tracking, trainers
 from cudaenv.project.lockfile import Lock
 from cudaenv.state import Toolkit, Wishes
@@ -107,7 +107,7 @@ def sync(prefix: Prefix, flags: add.Flags, must_be_locked: bool) -> tuple[Outcom
             )
         context.client.channels.name(parse_channel(os.environ.get("CUDAENV_CHANNEL", "")))  # it may hold a login
         wishes = wishes | add.named_target(flags)
-        context = context._replace(machine=add.target(flags, wishes))
+        context = context._replace(machine=machine.target(flags.gpu, flags.driver, wishes))
         pin = f"=={locked.optimizer}" if locked.optimizer else trainers.optimizer_pin(folder)
         wish = repair.Wish(wishes.get("release", ""), pin) if wishes.get("optimizer", True) else None
         current = current if current in locked.toolkits else max(locked.toolkits, key=numbers)

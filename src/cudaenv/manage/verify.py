@@ -7,7 +7,7 @@ import os
 from cudaenv import events
 from cudaenv.activation import variables
 from cudaenv.errors import CudaenvError
-from cudaenv.optimizer.repair import Job
+from cudaenv.optimizer.repair import Job, check_request
 from cudaenv.prefix import Prefix
 from cudaenv.probe import consumers, copies
 from cudaenv.probe.python import Env
@@ -36,7 +36,8 @@ def no_harm(prefix: Prefix, env: Env, job: Job | None) -> list[str]:
             problem = "" if report and "torch" in report.facts else consumers.ask(env, after).problem
             check("torch", f"torch {env.torch.version} imports", problem)
     if job and report and "torch" in report.facts:
-        judge("bitsandbytes", report.problem and consumers.ask(env, after, **job.request()).problem, **job.request())
+        request = check_request(job.machine)
+        judge("bitsandbytes", report.problem and consumers.ask(env, after, **request).problem, **request)
     if cudnn := copies.in_env(prefix, env).get("libcudnn.so.8"):
         with events.listener.step("Checking cuDNN"):
             problem = consumers.ask(env, after, cudnn=str(cudnn)).problem

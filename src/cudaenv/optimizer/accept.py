@@ -6,6 +6,7 @@ import base64
 import csv
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from cudaenv import libraries
 from cudaenv.conda.cache import sha256_of
@@ -15,29 +16,36 @@ from cudaenv.probe import devicecode, elf, machine
 from cudaenv.versions import Version, dotted, numbers
 
 
-def fault(path: Path, rules: Rules, cuda: Version, gpus: Sequence[Version]) -> str:
-    """Why this binary cannot serve; "" if it can."""
+class Fault(NamedTuple):
+    id: str  # as in recipes/faults.toml
+    text: str  # follows the binary's name
+
+
+def fault(path: Path, rules: Rules, cuda: Version, gpus: Sequence[Version]) -> Fault | None:
+    """Why this binary cannot serve, if it cannot."""
     try:
         needed = elf.dynamic(path).needed
         known = libraries.known(cuda[0])
         linked = [name for name in needed if name.startswith(("libcudart.so", "libcublas.so"))]
         if not linked:
-            return "is not a CUDA build"
+            return Fault("bnb-cpu-fallback", "is not a CUDA build")
         if wrong := [name for name in linked if name not in known or cuda[0] not in known[name].majors]:
-            return f"links {wrong[0]}, but torch uses CUDA {cuda[0]}"
+            return Fault("wrong-cuda-major", f"links {wrong[0]}, but torch uses CUDA {cuda[0]}")
         asked = (name for names in elf.versions(path).needed.values() for name in names if name.startswith("GLIBC_"))
         if (glibc := max((numbers(name[6:]) for name in asked), default=())) > machine.glibc():
-            return f"needs glibc {dotted(glibc)}, and this machine has {dotted(machine.glibc())}"
+            return Fault(
+                "glibc-too-old", f"needs glibc {dotted(glibc)}, and this machine has {dotted(machine.glibc())}"
+            )
         code = devicecode.read(path)
         if lacking := [dotted(gpu) for gpu in sorted(set(gpus)) if not code.runs_on(gpu)]:
-            return f"has no machine code for compute capability {', '.join(lacking)}"
+            return Fault("no-kernel-image", f"has no machine code for compute capability {', '.join(lacking)}")
         if not code.sass | code.exact:
-            return "has no machine code for any GPU"
+            return Fault("no-kernel-image", "has no machine code for any GPU")
         if absent := set(rules.symbols) - elf.symbols(path).functions:
-            return f"does not export {min(absent)}"
+            return Fault("bnb-cpu-fallback", f"does not export {min(absent)}")
     except elf.NotElf:
-        return "is not a readable x86-64 library"
-    return ""
+        return Fault("bnb-no-binary", "is not a readable x86-64 library")
+    return None
 
 
 def is_shipped(copy: Copy, name: str, path: Path) -> bool:

@@ -45,28 +45,35 @@ def impossible(
     """An error that names what would work."""
     assert env.torch
     torch = f"torch {env.torch.version} (CUDA {dotted(env.cuda)})"
+    beyond = next((gpu for gpu in gpus if not releases.compiles_for(env.cuda, gpu)), None)
+    other_torch = (
+        f"compute capability {dotted(beyond)} takes a torch for {releases.describe_span(beyond)}" if beyond else ""
+    )
     if fitting := rules.suitable(env, gpus):
-        hint = (
-            f"bitsandbytes {fitting[0]} is the oldest that would work: run `cudaenv optimizer --release {fitting[0]}`"
-        )
-    elif beyond := [gpu for gpu in gpus if not releases.compiles_for(env.cuda, gpu)]:
-        hint = f"{torch} cannot serve compute capability {dotted(beyond[0])}: install one for {releases.describe_span(beyond[0])}"
+        hint = f"run `cudaenv optimizer --release {fitting[0]}`, the oldest release that would serve"
+        hint += f"; and {other_torch}" if beyond else ""
+    elif beyond:
+        hint = f"no release can serve {torch} here: {other_torch}"
     else:
         hint = f"no known release ships one binary for {torch} and these GPUs: compile its source with `cudaenv build`"
     return CudaenvError(code, message, hint, cause)
 
 
+def code_for(unfit: str) -> str:
+    return "bnb-triton-ops" if "triton" in unfit else "bnb-unfit"
+
+
 def binaries(
     target: Target, copy: Copy, present: dict[str, Path], given: Path | None, wheel: Callable[[], Path]
 ) -> Binaries:
-    """Decide from the copy's `present` files, the user's `given` binary, and the release's `wheel` if it comes to that."""
+    """Decide from the copy's `present` files, the user's `given` binary, and if need be the release's `wheel`."""
     env, gpus, environ = target
     known = rules.of(copy.release)
 
     @cache
     def fault(name: str, path: Path, origin: Copy) -> str:
         if found := accept.fault(path, known, env.cuda, gpus):
-            return found
+            return found.text
         if accept.is_shipped(origin, name, path):
             return ""
         shipped = (
@@ -124,6 +131,8 @@ def binaries(
             opened.append(name)
         if override and override in placements:
             notes.append(f"{known.variable}={environ[known.variable]} is set, and is not needed: unset it")
+    for gpu in (gpu for gpu in gpus if not releases.compiles_for(env.cuda, gpu)):
+        notes.append(f"torch itself needs {releases.describe_span(gpu)} for compute capability {dotted(gpu)}")
     if not gpus:
         files = {**present, **placements}
         codes = [devicecode.read(files[name]).sass for name in opened]

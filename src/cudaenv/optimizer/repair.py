@@ -60,6 +60,12 @@ def release_for(env: Env, machine: Machine, wish: Wish) -> str:
     return wish.release or (copy.release if copy else plan.choose_release(env, machine.capabilities, wish.pin))
 
 
+def check_request(machine: Machine) -> dict[str, object]:
+    """What to ask `consumers` for a check of bitsandbytes."""
+    gpus = [gpu.capability for gpu in machine.gpus] or rules.ANY_GPUS[:1]
+    return {"optimizer": True, "gpus": gpus, "described": machine.described}
+
+
 class Job:
     """One run of the optimizer on one prefix."""
 
@@ -99,8 +105,9 @@ class Job:
         env, copy = self.env, package.find(self.env)
         release = self.outcome["release"] = release_for(env, self.machine, self.wish)
         if why := rules.unfit(release, env):
-            code = "bnb-triton-ops" if "triton" in why else "bnb-unfit"
-            raise plan.impossible(env, self.machine.capabilities, f"bitsandbytes {release} cannot work here", why, code)
+            raise plan.impossible(
+                env, self.machine.capabilities, f"bitsandbytes {release} cannot work here", why, plan.code_for(why)
+            )
         replace = copy is None or rules.parse_release(copy.release) != rules.parse_release(release)
         if replace and copy:
             distributions.check_replaceable(env, copy)
@@ -118,7 +125,7 @@ class Job:
             try:
                 return wheels.fetch(self.env, copy.release, self.offline)
             except CudaenvError as error:
-                message = f"the bitsandbytes at {copy.folder} has no fitting binary, and no wheel of {copy.release} could be had"
+                message = f"{copy.folder} has no fitting binary, and no wheel of {copy.release} could be had"
                 hint = "compile it with `cudaenv build`, or remove that copy and run `cudaenv optimizer`"
                 raise CudaenvError("bnb-source-shadow", message, hint, error.cause) from None
 
@@ -168,14 +175,10 @@ class Job:
         if self.wish.binary:
             files.link_or_copy(self.wish.binary, self._given(copy))
 
-    def request(self) -> dict[str, object]:
-        gpus = [gpu.capability for gpu in self.machine.gpus] or rules.ANY_GPUS[-1:]
-        return {"optimizer": True, "gpus": gpus, "described": self.machine.described}
-
     def _verify(self, copy: Copy, opened: str) -> None:
         environ = variables.apply(os.environ, self.prefix.path, self.prefix.view(self.prefix.find()))
         with events.listener.step("Checking bitsandbytes"):
-            self.report = facts, problem = consumers.ask(self.env, environ, **self.request())
+            self.report = facts, problem = consumers.ask(self.env, environ, **check_request(self.machine))
         loaded = [os.path.basename(path) for path in facts.get("binary", [])]
         if problem or not loaded or "_cuda" not in loaded[0]:
             hint = "run `cudaenv doctor` for the cause"
@@ -190,7 +193,9 @@ class Job:
                 copy.folder / loaded[0], rules.of(copy.release), self.env.cuda, self.machine.capabilities
             ):
                 message = f"bitsandbytes {copy.release} loads {loaded[0]}, not {opened}"
-                raise CudaenvError("bnb-unverified", message, "run `cudaenv doctor` for the cause", f"that file {why}")
+                raise CudaenvError(
+                    "bnb-unverified", message, "run `cudaenv doctor` for the cause", f"that file {why.text}"
+                )
             self.outcome["binary"] = loaded[0]
         steps = facts["steps"]
         self.outcome["notes"].append(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from packaging.version import InvalidVersion
@@ -23,6 +24,7 @@ ANY_GPUS: tuple[Version, ...] = ((8, 6), (7, 0))
 
 class Rules(NamedTuple):
     since: str
+    runtimes: list[str]
     twin: str
     deciding: str
     variable: str
@@ -45,6 +47,7 @@ def parse_release(text: str) -> Release:
         raise UsageError("bad-release", f"{text!r} is not a bitsandbytes release", "write it as 0.43.1") from None
 
 
+@cache
 def of(release: str) -> Rules:
     parsed = parse_release(release)
     parsed = Release(parsed.base_version) if parsed.is_prerelease else parsed  # 0.44.0.dev0 is nearer 0.44 than 0.43
@@ -113,13 +116,16 @@ def unfit(release: str, env: Env) -> str:
     return ""
 
 
-def suitable(env: Env, gpus: Sequence[Version]) -> list[str]:
-    """The releases that suit the env and ship a binary for its torch and all these GPUs, oldest first."""
-
-    def serves(listing: str) -> bool:
+def serves(release: str, cuda: Version, gpus: Sequence[Version]) -> bool:
+    """Whether the release ships one binary for this CUDA major and all these GPUs."""
+    for listing in of(release).sass.get(str(cuda[0]), []):
         code = DeviceCode(frozenset(divmod(int(word), 10) for word in listing.split()), frozenset(), frozenset())
-        return all(map(code.runs_on, gpus))
+        if all(map(code.runs_on, gpus)):
+            return True
+    return False
 
+
+def suitable(env: Env, gpus: Sequence[Version]) -> list[str]:
+    """The releases that suit the env and serve its torch and these GPUs, oldest first."""
     releases = recipes.load("optimizers")["choice"]["releases"]
-    major = str(env.cuda[0])
-    return [name for name in releases if not unfit(name, env) and any(map(serves, of(name).sass.get(major, [])))]
+    return [name for name in releases if not unfit(name, env) and serves(name, env.cuda, gpus)]

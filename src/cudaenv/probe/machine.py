@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cudaenv import dirs, process
 from cudaenv.errors import UsageError
 from cudaenv.probe import loader
+from cudaenv.state import Wishes
 from cudaenv.versions import Version, numbers, parse_capabilities
 
 TIMEOUT = 15
@@ -35,7 +36,10 @@ class Machine(NamedTuple):
         return sorted({gpu.capability for gpu in self.gpus})
 
 
-def target(gpu: str = "", driver: str = "") -> Machine:
+def target(gpu: str, driver: str, earlier: Wishes | None = None) -> Machine:
+    """A machine that was named `earlier` holds wherever there is no GPU to say otherwise."""
+    if earlier and not (gpu or detect().gpus):
+        gpu, driver = earlier.get("gpu", ""), driver or earlier.get("driver", "")
     if driver and not re.fullmatch(r"[0-9]{3}(\.[0-9]+){0,2}", driver.strip()):
         raise UsageError(
             "bad-driver", f"{driver!r} is not a driver version", "write it as nvidia-smi shows it: 535.104.05 or 535"

@@ -81,7 +81,8 @@ def distributions(site: Path) -> dict[str, Distribution]:
 def assigned(path: Path, name: str) -> str:
     """The string that a source file gives to `name`, as a variable, a keyword or a dictionary key."""
     text = path.read_text(encoding="utf-8", errors="replace") if os.path.isfile(path) else ""
-    match = re.search(rf"""(?<![\w.-]){name}(?::[^=\n]+=|\s*=|["'][:,])\s*["']([^"'\n]+)["']""", text)
+    start = rf"""(?<![\w.'"-]){name}(?::[^=\n]+=|\s*=)|["']{name}["']:|\(["']{name}["'],"""
+    match = re.search(rf"""(?:{start})\s*["']([^"'\n]+)["']""", text)
     return match[1] if match else ""
 
 

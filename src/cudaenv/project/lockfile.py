@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,9 +23,12 @@ class Lock(NamedTuple):
     optimizer: str  # the bitsandbytes that cudaenv chose, if it did
 
 
-def _renamed(toolkit: Toolkit, rename: Callable[[str], str]) -> Toolkit:
-    packages = [package | {"channel": rename(package["channel"])} for package in toolkit["packages"]]
-    return toolkit | {"channel": rename(toolkit["channel"]), "source": rename(toolkit["source"]), "packages": packages}
+def _renamed(toolkit: Toolkit, names: dict[str, str]) -> Toolkit:
+    def new(name: str) -> str:
+        return names.get(name, name)
+
+    packages = [package | {"channel": new(package["channel"])} for package in toolkit["packages"]]
+    return toolkit | {"channel": new(toolkit["channel"]), "source": new(toolkit["source"]), "packages": packages}
 
 
 def write(path: Path, lock: Lock) -> bool:
@@ -34,7 +36,8 @@ def write(path: Path, lock: Lock) -> bool:
 
     toolkits = []
     for minor in sorted(lock.toolkits, key=numbers):
-        toolkit = _renamed(lock.toolkits[minor], lambda name: CUSTOM if "://" in name else name)
+        channel = lock.toolkits[minor]["channel"]
+        toolkit = _renamed(lock.toolkits[minor], {channel: CUSTOM} if "://" in channel else {})
         packages = [dict(sorted(package.items())) for package in sorted(toolkit["packages"], key=lambda p: p["name"])]
         toolkits.append(dict(sorted({**toolkit, "packages": packages}.items())))
     content = {"format": FORMAT, "platform": "linux-64", "optimizer": lock.optimizer, "toolkits": toolkits}
@@ -55,10 +58,8 @@ def read(path: Path, requests: dict[str, Request]) -> Lock:
                 if not (state.is_usable(package) and package["sha256"] and named):
                     raise ValueError(f"the entry for {package['name']} is not valid")
             minor = dotted(parse_cuda(toolkit["version"])[:2])
-            url = requests[minor].channel if minor in requests else ""
-            toolkits[minor] = _renamed(
-                toolkit, lambda name, url=url: redact(url).rstrip("/") if name == CUSTOM and "://" in url else name
-            )
+            url = redact(requests[minor].channel).rstrip("/") if minor in requests else ""
+            toolkits[minor] = _renamed(toolkit, {CUSTOM: url} if "://" in url else {})
         return Lock(toolkits, str(content["optimizer"]))
     except (CudaenvError, KeyError, TypeError, ValueError) as error:
         if isinstance(error, CudaenvError) and error.code == "newer-format":

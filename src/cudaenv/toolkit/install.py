@@ -88,7 +88,10 @@ def link(client: Client, packages: list[Package], missing: list[Package], stagin
         if missing:
             download(client, missing)
         with events.listener.step(f"Linking {len(packages)} packages"):
-            client.link([cache.entry(package) for package in packages], staging, final)
+            # libmamba hashes whatever a symbolic link leads to in another package, which costs seconds for the links
+            # in the small -dev packages, unless they come first and still dangle.
+            smallest_first = sorted(packages, key=lambda package: package["size"])
+            client.link(list(map(cache.entry, smallest_first)), staging, final)
         for package in packages:
             package["sha256"] = cache.recorded_sha256(package)
 

@@ -1,0 +1,13 @@
+"""The checks, each a generator of findings. They run in this order, which is that of cause and effect."""
+
+from __future__ import annotations
+
+from cudaenv.doctor.checks import building, driver, extensions, hooks, libraries, optimizer, torch
+from cudaenv.doctor.finding import SEVERITIES, Finding
+from cudaenv.doctor.scene import Scene
+
+
+def run(scene: Scene) -> list[Finding]:
+    modules = (driver, torch, hooks, libraries, optimizer, extensions, building)
+    found = {(finding.id, finding.message): finding for module in modules for finding in module.check(scene)}
+    return sorted(found.values(), key=lambda finding: SEVERITIES.index(finding.severity))

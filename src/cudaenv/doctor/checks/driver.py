@@ -1,0 +1,131 @@
+"""The driver, the GPUs, and which libcuda a program would get."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from cudaenv import releases
+from cudaenv.dirs import WSL
+from cudaenv.doctor.finding import ERROR, FIX, HARMLESS, WARNING, Finding
+from cudaenv.doctor.scene import Scene
+from cudaenv.probe.resolution import Object
+from cudaenv.versions import dotted, numbers
+
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
+CONSUMER_CARDS = re.compile("GeForce|TITAN")
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace").strip() if os.path.isfile(path) and os.access(path, os.R_OK) else ""
+
+
+def check(scene: Scene) -> Iterator[Finding]:
+    driver = scene.loaded.find("libcuda.so.1", None)
+    yield from _which_library(scene, driver)
+    machine = scene.machine
+    if scene.cuda and machine.driver and not releases.driver_runs(machine.driver, scene.cuda[0]):
+        newest, floor = releases.newest_major(machine.driver), releases.major_facts(scene.cuda[0])["driver"]
+        if not (driver and "compat" in os.path.realpath(driver.path)):
+            fix = f"update the driver to {floor} or newer" + (
+                f", or install a torch for CUDA {newest}" if newest else ""
+            )
+            message = f"torch is built for CUDA {dotted(scene.cuda)}, which driver {dotted(machine.driver)} cannot run."
+            yield Finding("driver-too-old", ERROR, message, [f"CUDA {scene.cuda[0]} needs driver {floor}"], fix)
+    if not machine.described:
+        yield from _uvm(scene) if machine.gpus else _why_no_gpu(scene, driver)
+
+
+def _which_library(scene: Scene, driver: Object | None) -> Iterator[Finding]:
+    for found in filter(None, (driver, scene.loaded.find("libcuda.so", None))):
+        if "/stubs/" in os.path.realpath(found.path):
+            yield Finding(
+                "stub-driver",
+                ERROR if found is driver or scene.machine.gpus else WARNING,
+                "A toolkit's stub would be loaded in place of the driver.",
+                [f"{os.path.basename(found.path)} resolves to {found.path}, through {found.via}"],
+                f"remove {found.entry} from {found.via}; stubs belong in LIBRARY_PATH only",
+            )
+            return
+    real = os.path.realpath(driver.path) if driver else ""
+    library = numbers(real.rpartition("libcuda.so.")[2])
+    module = re.search(r"\s(\d{3}\.[\d.]+)\s", _text(scene.root / "proc/driver/nvidia/version"))
+    loaded = numbers(module[1]) if module else ()
+    evidence = [f"libcuda.so.1 is {real}", f"the kernel module is {module[1] if module else 'unknown'}"]
+    if driver and "compat" in real:
+        consumer = any(CONSUMER_CARDS.search(gpu.name) for gpu in scene.machine.gpus)
+        if loaded and (library < loaded or (consumer and library != loaded)):
+            message = "A forward-compatibility libcuda hides the driver, and does not work with this GPU or driver."
+            yield Finding("compat-driver", ERROR, message, evidence, f"remove {driver.entry} from {driver.via}")
+    elif (len(library) > 1 and loaded and library != loaded) or "mismatch" in scene.machine.problem:
+        message = "The driver's libraries and its kernel module are of different versions."
+        yield Finding(
+            "driver-mismatch", ERROR, message, evidence, "reboot; if it stays, remove the duplicate driver packages"
+        )
+    windows = scene.root / WSL[1:] / "libcuda.so.1"
+    if windows.exists() and not (driver and "/wsl/" in driver.path + real):
+        evidence = [f"libcuda.so.1 resolves to {real or 'nothing'}", f"Windows supplies {windows}"]
+        yield Finding("wsl-driver", ERROR, "WSL's driver is not the libcuda that would be loaded.", evidence, FIX)
+
+
+def _uvm(scene: Scene) -> Iterator[Finding]:
+    try:
+        os.close(os.open(scene.root / "dev/nvidia-uvm", os.O_RDWR))
+    except OSError as error:
+        if error.errno == errno.EIO:
+            message = "The nvidia_uvm module is stuck, as it often is after a suspend."
+            fix = "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm"
+            yield Finding("uvm-stuck", ERROR, message, [f"/dev/nvidia-uvm: {error.strerror}"], fix)
+
+
+def _why_no_gpu(scene: Scene, driver: Object | None) -> Iterator[Finding]:
+    root, machine = scene.root, scene.machine
+    devices = (root / "sys/bus/pci/devices").glob("*")
+    cards = [
+        d.name for d in devices if _text(d / "vendor") == NVIDIA_VENDOR and _text(d / "class")[:4] == DISPLAY_CLASS
+    ]
+    container = (root / ".dockerenv").exists() or (root / "run/.containerenv").exists()
+    wsl = "microsoft" in _text(root / "proc/sys/kernel/osrelease").lower()
+    if "mismatch" in machine.problem:
+        return
+    if machine.hidden:
+        evidence = [f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES')}"]
+        yield Finding("no-gpu-here", WARNING, "Every GPU is hidden from CUDA.", evidence, "unset CUDA_VISIBLE_DEVICES")
+    elif (
+        container
+        and not driver
+        and (cards or (root / "proc/driver/nvidia").exists() or os.environ.get("NVIDIA_VISIBLE_DEVICES"))
+    ):
+        message = "This container was given no GPU. That is normal while an image is built."
+        fix = "docker run --gpus all, with the NVIDIA Container Toolkit on the host; install no driver in the image"
+        yield Finding("container-no-gpu", WARNING, message, ["there is no libcuda.so.1"], fix)
+    elif wsl and not container and not (root / "dev/dxg").exists():
+        fix = "in Windows: wsl --set-version DISTRO 2, and update the NVIDIA driver there"
+        yield Finding("wsl-driver", WARNING, "This WSL has no GPU device.", ["/dev/dxg is missing"], fix)
+    elif cards and not container and not (root / "proc/driver/nvidia").exists():
+        secure = any(path.read_bytes()[-1:] == b"\1" for path in root.glob("sys/firmware/efi/efivars/SecureBoot-*"))
+        evidence = [
+            f"PCI device {cards[0]}",
+            *["Secure Boot is on"] * secure,
+            *["nouveau is loaded"] * (root / "sys/module/nouveau").exists(),
+        ]
+        fix = (
+            "enrol the module's key with mokutil --import"
+            if secure
+            else "install the driver, or run sudo dkms autoinstall; then reboot"
+        )
+        yield Finding(
+            "driver-not-loaded", ERROR, "There is an NVIDIA card, but no nvidia kernel module.", evidence, fix
+        )
+    else:
+        message = "There is no GPU here, so nothing was checked against one."
+        yield Finding(
+            "no-gpu-here",
+            HARMLESS,
+            message,
+            [machine.problem] * bool(machine.problem),
+            "cudaenv doctor --gpu 8.6 --driver 550",
+        )

@@ -1,0 +1,95 @@
+"""Whether torch is a build for this machine, and whether its NVIDIA wheels are whole."""
+
+from __future__ import annotations
+
+import csv
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from cudaenv import releases
+from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
+from cudaenv.doctor.scene import Scene
+from cudaenv.probe import devicecode, elf, python
+from cudaenv.versions import dotted
+
+
+def pip(scene: Scene) -> str:
+    """The start of a command that installs into this env."""
+    target = shlex.quote(str(scene.prefix.python))
+    return f"{target} -m pip" if scene.env and "pip" in scene.env.packages else f"UV_PYTHON={target} uv pip"
+
+
+def check(scene: Scene) -> Iterator[Finding]:
+    env = scene.env
+    if env is None:
+        return
+    if env.torch and not env.cuda and not python.assigned(env.torch.folder / "version.py", "hip"):
+        gpus = scene.machine.gpus
+        yield Finding(
+            "cpu-torch",
+            ERROR if gpus else HARMLESS,
+            "torch is a CPU build" + (", so it cannot use the GPU." if gpus else "."),
+            [f"torch {env.torch.version}"],
+            f"{pip(scene)} install --force-reinstall torch=={env.torch.version.partition('+')[0]}" if gpus else "",
+        )
+    if env.torch and env.cuda:
+        yield from device_code(scene, env.torch.folder / "lib/libtorch_cuda.so", f"torch {env.torch.version}")
+        yield from _overlap(scene)
+    if "tensorflow" in env.packages and env.cuda:
+        message = (
+            "TensorFlow will warn of cuDNN factories and TensorRT. Beside torch it serves TensorBoard; install nothing."
+        )
+        yield Finding("noise", HARMLESS, message, [scene.short(env.packages["tensorflow"])])
+
+
+def device_code(scene: Scene, path: Path, name: str, fix: str = "") -> Iterator[Finding]:
+    gpus = scene.machine.capabilities
+    with suppress(elf.NotElf):
+        code = devicecode.read(path) if gpus else None
+        if (
+            code
+            and any(code)
+            and (lacking := [gpu for gpu in gpus if not (code.runs_on(gpu) or code.compiles_on(gpu))])
+        ):
+            held = sorted(code.sass | code.exact)
+            older = bool(held) and lacking[0] < held[0]
+            build = (
+                "an older torch, or one for an older CUDA"
+                if older
+                else f"a torch for {releases.describe_span(lacking[0])}"
+            )
+            yield Finding(
+                "no-kernel-image" if lacking == gpus else "mixed-gpus",
+                ERROR,
+                f"{name} has no code for compute capability {', '.join(map(dotted, lacking))}.",
+                [f"{scene.short(path)} has {', '.join(map(dotted, held))}"],
+                fix or f"install {build}" + ", or hide that card with CUDA_VISIBLE_DEVICES" * (lacking != gpus),
+            )
+
+
+def _overlap(scene: Scene) -> Iterator[Finding]:
+    """NVIDIA's wheels for two CUDA majors write some of the same files."""
+    assert scene.env
+    installed, suffix = scene.env.distributions, f"-cu{scene.cuda[0]}"
+    for name, wheel in installed.items():
+        record = wheel.info / "RECORD"
+        if not (name.startswith("nvidia-") and name.endswith(suffix) and record.is_file()):
+            continue
+        rows = csv.reader(line for line in record.read_text(encoding="utf-8").splitlines() if ".so" in line)
+        paths = {wheel.info.parent / row[0]: row[-1] for row in rows if re.search(r"\.so[.\d]*$", row[0])}
+        wrong = [
+            path for path, size in paths.items() if size and (not path.exists() or str(path.stat().st_size) != size)
+        ]
+        rivals = [other for other in installed if other != name and other[:-2] == name[:-2]]
+        if wrong and (rivals or name.startswith(("nvidia-cudnn", "nvidia-nccl"))):
+            remove = f"{pip(scene)} uninstall {' '.join(rivals)} && " * bool(rivals)
+            yield Finding(
+                "wheel-overlap",
+                ERROR if rivals or not wrong[0].exists() else WARNING,
+                f"Files of {name} were overwritten or removed" + (f" by {rivals[0]}." if rivals else "."),
+                [scene.short(path) for path in wrong[:3]],
+                f"{remove}{pip(scene)} install --force-reinstall --no-deps {name}=={wheel.version}",
+            )

@@ -1,0 +1,66 @@
+"""Finding text in a log of any size, however it was prefixed, coloured, boxed or wrapped.
+
+Each block is squashed: prefixes, colour codes, borders and all white space go, and letters become lower case.
+A wrapped line is then whole again, and a plain substring search is enough.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+from typing import BinaryIO
+
+BLOCK, OVERLAP, LONGEST_LINE = 1 << 20, 4096, 400
+COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+PREFIX = re.compile(
+    rb"\n(?:[ \t]*(?:"
+    rb"[\w.-]+[ \t]+\|"  # docker compose
+    rb"|\[(?:rank|default)?\d+\]:?|\[\d+,\d+\]<std\w+>:|\d{1,4}:(?= )"  # torchrun, mpirun, srun
+    rb"|\([\w ]+ pid=\d+[^)\n]*\)|\#\d+ \d+\.\d+"  # Ray, docker build
+    rb"|\[?\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-]\d\d:?\d\d)?\]?|\[?\d\d:\d\d:\d\d[\d.,-]*\]?"
+    rb"|[A-Z][a-z]{2} [ \d]\d [\d:]{8} \S+ \S+:"  # journald
+    rb"))+"
+)
+BORDERS = "".join(map(chr, range(0x2500, 0x25A0))) + "|"
+DROPPED = bytes([*range(10), *range(11, 33), ord("|"), *range(127, 256)])
+LOWER = bytes(range(256)).lower()
+
+
+def squash(text: str) -> bytes:
+    return text.encode().translate(LOWER, DROPPED + b"\n")
+
+
+class Block:
+    def __init__(self, raw: bytes, offset: int) -> None:
+        self.offset = offset
+        # A carriage return ends a line too: progress bars use it. NULs are what is left of PowerShell's UTF-16.
+        plain = COLOUR.sub(b"", raw.replace(b"\0", b"")).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._text = PREFIX.sub(b"\n", b"\n" + plain)
+        self._squashed_lines = self._text.translate(LOWER, DROPPED)
+        self.squashed = self._squashed_lines.replace(b"\n", b"")
+
+    @cached_property
+    def _index(self) -> tuple[list[bytes], list[int]]:
+        return self._text.split(b"\n"), list(accumulate(map(len, self._squashed_lines.split(b"\n"))))
+
+    def lines(self, start: int, end: int, around: int = 0) -> str:
+        """The lines, joined and without borders, that hold this stretch of `squashed`."""
+        lines, ends = self._index
+        first, last = bisect_right(ends, start), bisect_right(ends, end - 1)
+        skip = max(start - (ends[first - 1] if first else 0) - LONGEST_LINE, 0)  # a line can be megabytes long
+        chosen = lines[max(first - around, 0) : last + 1 + around]
+        texts = (line[skip * (len(line) > 4 * LONGEST_LINE) :][: 4 * LONGEST_LINE] for line in chosen)
+        return " ".join(filter(None, (text.decode(errors="replace").strip(BORDERS + " \t\ufeff") for text in texts)))
+
+
+def blocks(stream: BinaryIO) -> Iterator[Block]:
+    """Overlapping blocks, so that no match falls between two."""
+    tail, offset = b"", 0
+    while data := stream.read(BLOCK):
+        yield Block(tail + data, offset)
+        offset += BLOCK + OVERLAP
+        tail = (tail + data)[-OVERLAP:]
+        tail = tail[tail.find(b"\n") + 1 :]

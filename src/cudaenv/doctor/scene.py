@@ -1,0 +1,118 @@
+"""What the checks look at: a prefix, a machine, and the environment that a program in it would get."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from cudaenv import files, process, recipes
+from cudaenv.activation import variables
+from cudaenv.errors import CudaenvError
+from cudaenv.optimizer import package
+from cudaenv.prefix import Prefix
+from cudaenv.probe import copies, python
+from cudaenv.probe.machine import Machine
+from cudaenv.probe.resolution import Process
+from cudaenv.versions import Version, dotted, numbers
+
+TORCH_LIBRARIES = ("libtorch_global_deps.so", "libtorch_python.so", "libtorch_cuda.so", "libtorch_cuda_linalg.so")
+SMALL = 2_000_000
+NOT_EXTENSIONS = {"torch", "nvidia", "bitsandbytes", "triton", "tensorflow"}
+
+
+class Scene:
+    def __init__(self, prefix: Prefix, machine: Machine, root: Path = Path("/")) -> None:
+        self.prefix, self.machine, self.root = prefix, machine, root
+        self.state = prefix.read()
+        self.env = python.inspect(prefix)
+        self.cuda: Version = self.env.cuda if self.env else ()
+        self.own = copies.in_env(prefix, self.env)
+        current = prefix.current()
+        self.view = prefix.view(current) if current in self.state["toolkits"] and current else None
+        # As a launcher would enter the env: activated, on top of this shell's variables.
+        self.environ = variables.apply(os.environ, prefix.path, self.view) if self.view else dict(os.environ)
+        if (prefix.path / "conda-meta").is_dir():
+            self.environ["CONDA_PREFIX"] = str(prefix)
+        if not self.view:
+            self.environ["PATH"] = f"{prefix}/bin:{os.environ.get('PATH', os.defpath)}"
+
+    def load_torch(self, environ: dict[str, str]) -> Process:
+        """The env's Python after `import torch`."""
+        loaded = Process(environ, self.prefix.python or sys.executable)
+        if self.env and self.env.torch:
+            for path in (self.env.torch.folder / "lib" / name for name in TORCH_LIBRARIES):
+                if path.exists():
+                    loaded.dlopen(path)
+            # Where its first try fails, torch opens its wheels' libraries by path and tries again.
+            for missing in [missing for missing in loaded.missing if missing.name in self.own]:
+                if self.own[missing.name].parent.parent.parent.name == "nvidia":
+                    loaded.missing.remove(missing)
+                    loaded.dlopen(self.own[missing.name])
+        return loaded
+
+    @cached_property
+    def loaded(self) -> Process:
+        return self.load_torch(self.environ)
+
+    @cached_property
+    def extensions(self) -> list[Path]:
+        """Libraries near the top of each package that may use torch or CUDA. Reading every one would take seconds."""
+        found: list[Path] = []
+        for site in self.env.sites if self.env else []:
+            names = [name for name in files.listdir(site) if "." not in name and name not in NOT_EXTENSIONS]
+            for folder in [str(site), *(f"{site}/{name}{inner}" for name in names for inner in ("", "/lib", "/capi"))]:
+                for path in (Path(folder, name) for name in files.listdir(folder) if name.endswith(".so")):
+                    with suppress(OSError):
+                        if path.stat().st_size > SMALL or re.search(
+                            rb"lib(cu|nv|nccl|npp|torch|c10)", path.read_bytes()
+                        ):
+                            found.append(path)
+        return found
+
+    @cached_property
+    def optimizer(self) -> package.Copy | None:
+        with suppress(CudaenvError):  # the optimizer's check reports it
+            return package.find(self.env) if self.env else None
+        return None
+
+    @cached_property
+    def cuda_home(self) -> Path | None:
+        """By torch's order of search."""
+        if chosen := self.environ.get("CUDA_HOME") or self.environ.get("CUDA_PATH"):
+            return Path(chosen)
+        if nvcc := shutil.which("nvcc", path=self.environ.get("PATH")):
+            return Path(nvcc).parent.parent
+        return home if (home := self.root / "usr/local/cuda").exists() else None
+
+    @cached_property
+    def nvcc(self) -> Version:
+        said = process.run([self.cuda_home / "bin/nvcc", "--version"], timeout=20).stdout if self.cuda_home else ""
+        return numbers(said.partition("release ")[2])
+
+    @cached_property
+    def cudnn(self) -> Version:
+        """The version of the env's own cuDNN."""
+        path = self.own.get("libcudnn.so.9") or self.own.get("libcudnn.so.8")
+        if path is None:
+            return ()
+        for header in path.parent.parent.glob("include/cudnn_version*.h"):
+            parts = re.findall(r"#define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL) +(\d+)", header.read_text(errors="replace"))
+            if parts and path.name.endswith(parts[0]):
+                return tuple(map(int, parts))
+        named = numbers(path.resolve().name.partition(".so.")[2])
+        bundled = numbers(recipes.load("libraries")["cudnn"]["bundled"].get(dotted(self.cuda), ""))
+        return bundled if len(named) == 1 and bundled[:1] == named and path.parent.parent.name == "torch" else named
+
+    def cudnn_opens(self, what: str) -> bool:
+        return dotted(self.cudnn[:2]) in recipes.load("libraries")["cudnn"][f"opens_{what}"]
+
+    def short(self, path: str | Path) -> str:
+        """A path as short as it can be and still be found."""
+        normal = Path(os.path.normpath(path))
+        bases = [*(self.env.sites if self.env else []), self.prefix.path]
+        return next((str(normal.relative_to(base)) for base in bases if normal.is_relative_to(base)), str(normal))
