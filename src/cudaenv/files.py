@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -64,15 +64,16 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def mirror(root: Path, entries: dict[str, str | bytes]) -> bool:
+def mirror(root: Path, entries: dict[str, str | bytes], always: Iterable[str]) -> bool:
     """Make `root` hold exactly `entries`: a str is a link's target, bytes are an executable file's content.
+    The folders `always` exist even when empty.
 
     Entries change one by one, so a program that is using the folder never finds a lasting one missing.
     Return whether anything changed.
     """
     base = os.fspath(root)
     present: set[str] = set()
-    folders = {os.path.dirname(name) for name in entries}
+    folders = {*always, *map(os.path.dirname, entries)}
     changed = False
     for name, is_folder in _walk(base, "", lambda name: any((f + "/").startswith(name + "/") for f in folders)):
         if name in entries and not is_folder:

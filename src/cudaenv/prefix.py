@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cudaenv import files, locks, state
@@ -97,15 +97,15 @@ class Prefix:
         return found
 
     def write(self, new: State) -> bool:
-        text = json.dumps(new, indent=1) + "\n"
+        text = json.dumps(new, indent=1, sort_keys=True) + "\n"
         changed = files.write(self.state_file, text)
         return files.write(self.state_file.with_suffix(".copy"), text) or changed
 
     def check_writable(self) -> None:
         nearest = files.nearest_existing(self.root)
-        if not nearest.is_dir():
+        if not nearest.is_dir():  # a link that leads nowhere counts too
             raise CudaenvError(
-                "bad-prefix", f"{nearest} is a file, not a folder", "give --prefix an env's folder, or a new name"
+                "bad-prefix", f"{nearest} is not a folder", "give --prefix an env's folder, or a new name"
             )
         if not os.access(nearest, os.W_OK | os.X_OK):
             raise CudaenvError(
@@ -116,8 +116,13 @@ class Prefix:
     def locked(self) -> Iterator[State]:
         """Hold the prefix for a change and yield its state. A prefix that ends up with no state is left as found."""
         self.check_writable()
-        missing = [path for path in reversed(self.root.parents) if not path.exists()]
-        with locks.held(self.root / ".lock", str(self)):
+        with ExitStack() as stack:
+            while True:
+                missing = [path for path in reversed(self.root.parents) if not path.exists()]
+                with suppress(FileNotFoundError):  # the holder that we waited for took the folder away
+                    stack.enter_context(locks.held(self.root / ".lock", str(self)))
+                    break
+                self.check_writable()
             found = self.read()
             if not self.has_state:
                 # An opt that holds only our folder was made by a cudaenv that is waiting, or was killed.

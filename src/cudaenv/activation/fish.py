@@ -23,7 +23,7 @@ if set -q {old(name)}; and test "${name}" = "${VIEW}{suffix}"
     if test "${old(name)}" = {UNSET}
         set -eg {name}
     else
-        set -gx {name} (string sub -s {len(SET) + 1} -- "${old(name)}" | string collect --allow-empty)
+        set -gx {name} (string split -m 1 : -- "${old(name)}")[2]
     end
 end
 """

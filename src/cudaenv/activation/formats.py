@@ -36,7 +36,9 @@ def modulefile(prefix: Path, view: Path) -> str:
     """A Tcl modulefile, which Lmod and Environment Modules 5.1 both read."""
 
     def word(value: str | Path) -> str:
-        return '"' + re.sub(r'(["$\\\[\]])', r"\\\1", str(value)) + '"'
+        text = re.sub(r'(["$\\\[\]])', r"\\\1", str(value))
+        # Tcl reads the file in the locale's encoding, and Lmod runs it without one.
+        return '"' + re.sub(r"[^\0-~]", lambda match: f"\\U{ord(match[0]):08x}", text) + '"'
 
     lines = ["#%Module", f"module-whatis {word(f'CUDA {view.name} from cudaenv')}"]
     lines += [f"pushenv {name} {word(f'{view}{suffix}')}" for name, suffix, when in SETTINGS if (view / when).exists()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cudaenv import files
-from cudaenv.activation import hooks, links, preload, view
+from cudaenv.activation import hooks, links, preload, variables, view
 from cudaenv.prefix import Prefix
 from cudaenv.probe import loader
 from cudaenv.probe.python import Env
@@ -21,5 +21,5 @@ def wire(prefix: Prefix, state: State, env: Env | None) -> bool:
     for minor in state["toolkits"]:
         content = view.entries(prefix, minor, supply, driver_alias)
         startup |= any(name.startswith("preload/") for name in content)
-        changed |= files.mirror(prefix.view(minor), content)
+        changed |= files.mirror(prefix.view(minor), content, variables.LINK_FOLDERS)
     return hooks.install(prefix, state, env.site if env and startup else None) or changed

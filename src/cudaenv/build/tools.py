@@ -21,7 +21,9 @@ def folder(client: Client) -> Path:
         if not (home / "programs" / PROGRAMS[-1]).exists():
             try:
                 with events.listener.step("Resolving CMake and Ninja"):
-                    packages = client.solve([client.indexes(FORGE)], list(PROGRAMS), [], [], resolve.platform())
+                    packages = client.solve(
+                        [client.indexes(FORGE)], list(PROGRAMS), [], [], resolve.platform()
+                    ).packages
             except Unsolvable as error:
                 hint = "check that your conda mirror carries conda-forge"
                 raise CudaenvError(

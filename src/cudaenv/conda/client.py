@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cudaenv import dirs, files
+from cudaenv import __version__, dirs, files
 from cudaenv.conda import bootstrap, index
 from cudaenv.conda.channels import Channels
 from cudaenv.conda.index import Index
@@ -25,6 +25,11 @@ from cudaenv.state import Package
 
 class Unsolvable(Exception):
     """No set of packages meets the request."""
+
+
+class Solution(NamedTuple):
+    packages: list[Package]
+    depends: list[str]  # every dependency that they state
 
 
 class Client:
@@ -88,7 +93,7 @@ class Client:
         optional: list[str],
         pins: list[str],
         provided: dict[str, str],
-    ) -> list[Package]:
+    ) -> Solution:
         """Solve over `channels`, best first. The same question to the same indexes is answered from the cache."""
         question = {
             "channels": channels,
@@ -97,7 +102,11 @@ class Client:
             "pins": pins,
             "provided": provided,
         }
-        saved = dirs.cache_dir() / "index" / f"{hashlib.sha256(json.dumps(question).encode()).hexdigest()[:32]}.solved"
+        saved = (
+            dirs.cache_dir()
+            / "index"
+            / f"{hashlib.sha256(json.dumps([__version__, question]).encode()).hexdigest()[:32]}.solved"
+        )
         try:
             answer = json.loads(saved.read_bytes())
         except (OSError, ValueError):
@@ -105,7 +114,7 @@ class Client:
             files.write(saved, json.dumps(answer))
         if "problems" in answer:
             raise Unsolvable("\n".join(answer["problems"][:4]))
-        return list(answer["packages"])
+        return Solution(**answer)
 
     def link(self, entries: list[Path], staging: Path, final: Path) -> None:
         with tempfile.TemporaryDirectory(prefix="cudaenv-") as scratch:

@@ -32,12 +32,13 @@ class Index(NamedTuple):
                 record["name"] for key in ("packages", "packages.conda") for record in content.get(key, {}).values()
             }
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise self.damaged() from None
+            Path(self.path).with_suffix(".meta").unlink(missing_ok=True)
+            raise _not_an_index(f"{self.channel}/{self.subdir}") from None
 
-    def damaged(self) -> CudaenvError:
-        Path(self.path).with_suffix(".meta").unlink(missing_ok=True)
-        hint = "try again; if it lasts, check that your proxy or mirror is not answering with a web page"
-        return CudaenvError("bad-index", f"the index of {self.channel}/{self.subdir} is not valid", hint)
+
+def _not_an_index(where: str) -> CudaenvError:
+    hint = "try again; if it lasts, check that your proxy or mirror is not answering with a web page"
+    return CudaenvError("bad-index", f"the index at {where} is not valid", hint)
 
 
 def fetch_channel(web: Web, channels: Channels, channel: str, large: bool = True) -> list[Index]:
@@ -92,16 +93,19 @@ def _transfer(web: Web, url: str, path: Path, old: dict[str, Any]) -> dict[str, 
             return {**old, "lifetime": lifetime}
         digest = hashlib.sha256()
         decoder = zstd.ZstdDecompressor() if url.endswith(".zst") else None
-        with files.replacing(path) as temporary, temporary.open("wb") as file:
+        with files.replacing(path) as temporary, temporary.open("w+b") as file:
             while chunk := response.read():
                 web.check_cancelled()
                 digest.update(chunk)
                 try:
                     file.write(decoder.decompress(chunk) if decoder else chunk)
                 except (zstd.ZstdError, EOFError):
-                    raise Transient("the answer is not a compressed index") from None
+                    raise _not_an_index(redact(url)) from None
             if decoder and not decoder.eof:
                 raise Transient("the index ends early")
+            file.seek(0)
+            if not file.read(100).lstrip().startswith(b"{"):
+                raise _not_an_index(redact(url))
         pairs = (("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified"))
         conditions = {ask: response.headers[said] for ask, said in pairs if said in response.headers}
         return {

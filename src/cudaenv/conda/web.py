@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -100,7 +101,7 @@ class Web:
         try:
             with self._request(url, headers) as response:
                 _check_status(url, response)
-                yield Response(response.status_code, response.headers, lambda: response.raw.read(CHUNK, True))
+                yield Response(response.status_code, response.headers, partial(_read, response.raw))
         except requests.exceptions.SSLError as error:
             hint = "point conda's ssl_verify or REQUESTS_CA_BUNDLE at your organisation's CA bundle"
             raise CudaenvError("tls", f"no trusted connection to {redact(url)}", hint, _root_cause(error)) from None
@@ -180,6 +181,14 @@ class _Part:
         self.advance(-self.size)
         self.size = 0
         self.digests = [hashlib.new(digest.name, usedforsecurity=False) for digest in self.digests]
+
+
+def _read(body: Any) -> bytes:
+    body.enforce_content_length = False  # urllib3 would throw away what came before a connection dropped
+    chunk: bytes = body.read(CHUNK, decode_content=True)
+    if not chunk and body.length_remaining:
+        raise Transient("the connection dropped")
+    return chunk
 
 
 def _check_status(url: str, response: requests.Response) -> None:

@@ -83,7 +83,9 @@ class Worker:
                         outcome, required = larger, [*required, spec]
             if isinstance(outcome, libsolv.UnSolvable):
                 return {"problems": outcome.problems(database)}
-            return {"packages": [self._describe(package) for package in outcome.to_install()]}
+            chosen = outcome.to_install()
+            depends = sorted({spec for package in chosen for spec in package.dependencies})
+            return {"packages": list(map(self._describe, chosen)), "depends": depends}
         finally:
             database.remove_repo(repo)
 

@@ -35,6 +35,7 @@ class Change(NamedTuple):
     optimizer: repair.Wish | None
     examine: list[str]  # toolkits to install if they are absent or damaged
     judge: Callable[[], None] | None = None  # raises to have the change undone
+    thorough: bool = False
 
 
 class Outcome(TypedDict):
@@ -70,7 +71,7 @@ def carry_out(context: Context, change: Change) -> Outcome:
     costs = {}
     for minor in change.examine:
         toolkit, folder = change.toolkits[minor], prefix.toolkit(minor)
-        if not folders.holds(folder, minor, toolkit) or folders.damaged(folder):
+        if not folders.holds(folder, minor, toolkit) or folders.damaged(folder, toolkit["packages"], change.thorough):
             if toolkit["packages"]:
                 check_driver(machine, numbers(minor)[0])
             costs[minor] = install.cost(prefix, toolkit["packages"])

@@ -111,7 +111,9 @@ def sync(prefix: Prefix, flags: add.Flags, must_be_locked: bool) -> tuple[Outcom
         pin = f"=={locked.optimizer}" if locked.optimizer else trainers.optimizer_pin(folder)
         wish = repair.Wish(wishes.get("release", ""), pin) if wishes.get("optimizer", True) else None
         current = current if current in locked.toolkits else max(locked.toolkits, key=numbers)
-        outcome = carry_out(context, Change(locked.toolkits, current, wishes, wish, list(locked.toolkits)))
+        outcome = carry_out(
+            context, Change(locked.toolkits, current, wishes, wish, list(locked.toolkits), thorough=True)
+        )
         if not flags.dry_run:
             remembered.save(prefix, context.state)
             if wanted and not must_be_locked:

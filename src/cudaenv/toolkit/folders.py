@@ -23,13 +23,26 @@ def holds(folder: Path, minor: str, toolkit: Toolkit) -> bool:
     return marker.is_file() and marker.read_text() == identity(minor, toolkit["packages"])
 
 
-def damaged(folder: Path) -> bool:
-    """Whether a file that libmamba linked has gone."""
-    records = (json.loads(path.read_bytes()) for path in folder.glob("conda-meta/*.json"))
-    try:
-        return not all(os.path.lexists(f"{folder}/{name}") for record in records for name in record["files"])
-    except (ValueError, KeyError):
-        return True
+def damaged(folder: Path, packages: list[Package], thorough: bool) -> bool:
+    """Whether a linked file has gone. If `thorough`, files that the cache no longer vouches for are hashed too."""
+    for package in packages:
+        try:
+            record = folder / "conda-meta/{name}-{version}-{build}.json".format(**package)
+            listed = json.loads(record.read_bytes())["paths_data"]["paths"]
+        except (OSError, ValueError, KeyError):
+            return True
+        suspect = thorough and not cache.held_sha256(package)
+        for entry in listed or []:
+            path = f"{folder}/{entry['_path']}"
+            if not os.path.lexists(path):
+                return True
+            # Two packages can write one path, such as LICENSE; libraries and programs have one owner.
+            checked = (
+                suspect and "/" in entry["_path"] and entry["path_type"] == "hardlink" and not os.path.islink(path)
+            )
+            if checked and cache.sha256_of(Path(path)) != entry.get("sha256_in_prefix"):
+                return True
+    return False
 
 
 def arrange(prefix: Prefix, toolkits: dict[str, Toolkit]) -> None:

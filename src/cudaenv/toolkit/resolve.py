@@ -77,8 +77,17 @@ def _solve_toolkit(
 ) -> list[Package]:
     data = recipes.load("toolkits")["packages"]
     provided = {**platform(), **dict.fromkeys(data["compilers"], "99"), "sysroot_linux-64": dotted(machine.glibc())}
-    pins = [f"{name} {request.minor}.*" for name in data["tracking"]]
-    return client.solve(channels, required, optional, pins, provided)
+    from_labels = labels.version_of(channels[0][0].channel)  # then the labels hold the minor
+    pins = [f"{name} {request.minor}.*" for name in (["cuda-version"] if from_labels else data["tracking"])]
+    packages, depends = client.solve(channels, required, optional, pins, provided)
+    if "://" not in request.channel:
+        return packages
+    # NVIDIA's metapackages up to 12.4 give each part a floor and no ceiling. Within one minor's labels that is safe.
+    # A mirror may hold many releases, and there the metapackage's floor, the lowest, tells which version belongs.
+    floors = [(m[1], m[2]) for spec in depends if (m := re.fullmatch(r"(\S+) ?>= ?([\d.]+)", spec)) and is_cuda(m[1])]
+    lowest = dict(sorted(floors, key=lambda floor: numbers(floor[1]), reverse=True))
+    ceilings = [f"{name} <={version}" for name, version in lowest.items() if name != "cuda-version"]
+    return client.solve(channels, required, optional, pins + ceilings, provided).packages
 
 
 def platform() -> dict[str, str]:
@@ -184,7 +193,7 @@ def _companions(client: Client, request: Request, toolkit: list[Package]) -> lis
     provided = dict.fromkeys(["cuda-version", "cudatoolkit", "cuda-cudart", "cuda-nvrtc", "libcublas"], request.minor)
     provided.update(platform(), **{package["name"]: package["version"] for package in toolkit})
     try:
-        packages = client.solve([client.indexes(FORGE)], specs, [], pins, provided)
+        packages = client.solve([client.indexes(FORGE)], specs, [], pins, provided).packages
     except Unsolvable as error:
         message = f"conda-forge has no {' and '.join(specs)} for CUDA {request.minor}"
         raise CudaenvError(

@@ -1,0 +1,106 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from cudaenv import dirs
+from cudaenv.conda.client import Client
+from tests.support import replica as labels
+from tests.support.server import Server
+from tests.support.user import User
+
+FOREIGN = (
+    "CONDA_",
+    "CUDA",
+    "_CUDAENV",
+    "BNB_",
+    "LD_",
+    "VIRTUAL_ENV",
+    "MAMBA_",
+    "XDG_",
+    "NVIDIA_",
+    "PYTHON",
+    "UV_PROJECT",
+)
+
+
+def _user(folder, **env):
+    project, home = folder / "project", folder / "home"
+    project.mkdir()
+    home.mkdir()
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
+    return User(project, {**kept, "XDG_STATE_HOME": str(home / "state"), "PYTHONDONTWRITEBYTECODE": "", **env})
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """libmamba, made once in the user's own cache."""
+    with Client() as client:
+        client.start()
+    return dirs.cache_dir() / "engine"
+
+
+@pytest.fixture(scope="session")
+def channels(tmp_path_factory):
+    root = tmp_path_factory.mktemp("channels")
+    labels.build(root)
+    return root
+
+
+@pytest.fixture
+def server(channels):
+    with Server(channels) as running:
+        yield running
+
+
+@pytest.fixture
+def editable(server, tmp_path):
+    """The server, with channels that this test may change."""
+    server.root = shutil.copytree(server.root, tmp_path / "channels", copy_function=os.link)
+    return server
+
+
+@pytest.fixture
+def plain(tmp_path):
+    """A user with an empty cache, for commands that fetch no conda package."""
+    return _user(tmp_path, CUDAENV_CACHE_DIR=str(tmp_path / "cache"), CONDA_CHANNEL_ALIAS=(tmp_path / "none").as_uri())
+
+
+@pytest.fixture
+def user(plain, server, engine, tmp_path):
+    """A user whose every channel is the loopback replica."""
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/engine").symlink_to(engine)
+    plain.env.update(CONDA_CHANNEL_ALIAS=server.url, CONDA_REMOTE_BACKOFF_FACTOR="0.01", HOME=str(tmp_path / "home"))
+    return plain
+
+
+@pytest.fixture
+def real(tmp_path):
+    """A user of the real conda-forge and PyPI, with the machine's shared caches."""
+    mirror = {name: os.environ[name] for name in ["CONDA_CHANNEL_ALIAS"] if name in os.environ}
+    yield _user(tmp_path, CUDAENV_CACHE_DIR=str(dirs.cache_dir()), CUDAENV_CHANNEL="conda-forge", **mirror)
+    subprocess.run(["rm", "-rf", tmp_path], check=True)
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Find a program. A missing one skips the test, except in CI."""
+
+    def find(name):
+        found = shutil.which(name, path=f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+        if not found:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return found
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def conda_tools(engine):
+    """conda and micromamba from conda-forge."""
+    from tests.support import forge
+
+    return forge.environment("peers", "python=3.12", "conda", "micromamba") / "bin"

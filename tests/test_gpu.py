@@ -1,0 +1,60 @@
+"""With a real GPU. They use the CUDA torch of the Python that runs them, and are skipped without either."""
+
+import ctypes
+import importlib.util
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from cudaenv.probe import machine
+from tests.support.packages import put
+from tests.support.user import site
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not (importlib.util.find_spec("torch") and machine.detect().gpus), reason="no GPU or no torch"),
+]
+
+
+@pytest.fixture
+def trainer(real):
+    put(site(real.venv()) / "outer.pth", sysconfig.get_path("purelib"))
+    return real
+
+
+def test_detection_agrees_with_torch():
+    import torch
+
+    found = machine.detect()
+    assert found.capabilities == sorted({torch.cuda.get_device_capability(n) for n in range(torch.cuda.device_count())})
+    assert found.driver[0] >= 450
+
+
+def test_adamw8bit_follows_adamw(trainer):
+    assert "AdamW8bit matches" in trainer.json("optimizer")["optimizer"]["notes"][-1]
+    assert trainer.findings("--deep") == []
+
+
+def test_a_binary_placed_under_another_name_runs(trainer):
+    outcome = trainer.json("optimizer", env={"BNB_CUDA_VERSION": "999"})["optimizer"]
+    assert outcome["binary"] == "libbitsandbytes_cuda999.so" and "AdamW8bit matches" in outcome["notes"][-1]
+
+
+def test_the_example_kernel_follows_adamw(trainer, program):
+    import torch
+
+    major, minor = torch.cuda.get_device_capability()
+    example, output = Path(__file__).parents[1] / "recipes/example-adam", trainer.folder / "libtinyadam.so"
+    trainer.run("make", "-C", example, f"NVCC={program('nvcc')}", f"CUDAARCHS={major}{minor}-real", f"OUTPUT={output}")
+    step = ctypes.CDLL(output).tinyadam_step
+    step.argtypes = [*[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int, *[ctypes.c_float] * 5]
+    theirs = torch.nn.Parameter(torch.randn(100_000, device="cuda"))
+    ours, means, variances = theirs.detach().clone(), torch.zeros_like(theirs), torch.zeros_like(theirs)
+    optimizer = torch.optim.AdamW([theirs], lr=1e-2)
+    for number in range(1, 6):
+        theirs.grad = torch.randn_like(theirs)
+        optimizer.step()
+        pointers = (tensor.data_ptr() for tensor in (ours, theirs.grad, means, variances))
+        assert step(*pointers, ours.numel(), number, 1e-2, 0.9, 0.999, 1e-8, 1e-2) == 0
+    torch.testing.assert_close(ours, theirs.detach(), rtol=1e-4, atol=1e-5)
