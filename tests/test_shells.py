@@ -114,6 +114,8 @@ def test_conda_runs_the_hooks(user, program, conda_tools, tool, shell):
         f"{tool} deactivate",
     ]
     _, before, once, twice, moved, back, after = dumps(user, program(shell), setup, *steps, env=env)
+    after["PATH"] = ":".join(dict.fromkeys(after["PATH"].split(":")))  # micromamba adds its condabin again
+    before["PATH"] = ":".join(dict.fromkeys(before["PATH"].split(":")))
     assert chosen(once) == chosen(twice) == chosen(back) and chosen(before) == chosen(after)
     assert "/first/" not in "".join(chosen(moved).values())
     ran = json.loads(user("run", "-p", "first", "--", "sh", "-c", DUMP, env={"PATH": before["PATH"]}).stdout)
@@ -161,7 +163,7 @@ def test_lmod_loads_and_unloads_the_modulefile(user, program, name):
     user.env["PATH"] = "/usr/local/bin:/usr/bin"  # Lmod drops repeated entries
     user("add", "12.4", "-p", name)
     (user.folder / "modules").mkdir()
-    (user.folder / "modules/cuda").write_text(user("env", "-p", name, "--format", "module").stdout)
+    (user.folder / "modules/cuda.lua").write_text(user("env", "-p", name, "--format", "module").stdout)
     steps = [
         "set +eu; source /usr/share/lmod/lmod/init/bash; module use modules",
         "module load cuda",

@@ -158,12 +158,14 @@ def test_the_device_code_reader_agrees_with_cuobjdump(real):
         *(real.folder / "conda_env/opt/cudaenv/current/lib64" / name for name in ("libcurand.so", "libcublas.so")),
     ):
         code, listing = devicecode.read(path), real("run", "--", "cuobjdump", "-lelf", "-lptx", path).stdout
-        ours = {
-            (f"{a}{b}{mark}", kind)
-            for found, mark, kind in ((code.sass, "", "cubin"), (code.exact, "a", "cubin"), (code.ptx, "", "ptx"))
-            for a, b in found
-        }
-        assert ours == set(re.findall(r"sm_(\w+)\.(cubin|ptx)", listing)) != set()
+        for kind, found in (("cubin", code.sass | code.exact), ("ptx", code.ptx)):
+            # Its "a" after the number is not compared: it prints sm_50a too.
+            assert (
+                {f"{major}{minor}" for major, minor in found}
+                == set(re.findall(rf"sm_(\d+)a?\.{kind}", listing))
+                != set()
+            )
+    assert devicecode.read(real.folder / "x.so").exact == {(9, 0)}
 
 
 @pytest.fixture

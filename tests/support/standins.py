@@ -51,7 +51,7 @@ _C = types.SimpleNamespace(_has_xpu=False)
 """
 # What the loader of a release does with these GPUs. Only the answers of the driver are made up.
 ORACLE = """
-import ctypes, importlib, importlib.util, os, sys, types, torch
+import ctypes, importlib.machinery, os, sys, types, torch
 gpus = [divmod(int(word), 10) for word in os.environ["TEST_GPUS"].split()]
 torch.cuda.is_available = lambda: True
 torch.cuda.device_count = lambda: len(gpus)
@@ -96,4 +96,12 @@ def torch(prefix, cuda, version="2.6.0", preamble=""):
 def loaded_binary(user, python, env):
     """The bitsandbytes library that the real loader maps; "" if it maps none or raises."""
     result = user.run(*python, "-c", ORACLE, env=env, code=None)
+    print(result.stdout, result.stderr)
     return result.stdout.partition("mapped:")[2].strip()
+
+
+def device_code(*architectures):
+    """C source for a fat binary's headers, with no code behind them."""
+    entries = "".join(f"0x10002, 64, 0, 0, 0, 0, 0, {arch}, 0, 0, 0, 0, 0, 0, 0, 0, " for arch in architectures)
+    words = f"0xBA55ED50, 0x100001, {64 * len(architectures)}, 0, {entries}"
+    return f'__attribute__((section(".nv_fatbin"), aligned(8), used)) static const unsigned fatbin[] = {{{words}}};'

@@ -33,16 +33,16 @@ def dotenv(prefix: Path, view: Path) -> str:
 
 
 def modulefile(prefix: Path, view: Path) -> str:
-    """A Tcl modulefile, which Lmod and Environment Modules 5.1 both read."""
+    """Lua, since through Tcl Lmod neither restores a variable's old value nor keeps a non-ASCII path."""
 
-    def word(value: str | Path) -> str:
-        text = re.sub(r'(["$\\\[\]])', r"\\\1", str(value))
-        # Tcl reads the file in the locale's encoding, and Lmod runs it without one.
-        return '"' + re.sub(r"[^\0-~]", lambda match: f"\\U{ord(match[0]):08x}", text) + '"'
+    def text(value: str | Path) -> str:
+        return '"' + re.sub(r'["\\\n]', r"\\\g<0>", str(value)) + '"'
 
-    lines = ["#%Module", f"module-whatis {word(f'CUDA {view.name} from cudaenv')}"]
-    lines += [f"pushenv {name} {word(f'{view}{suffix}')}" for name, suffix, when in SETTINGS if (view / when).exists()]
+    lines = ["-- An Lmod modulefile, written by cudaenv. Its name must end in .lua.", f'whatis("CUDA {view.name}")']
+    lines += [
+        f'pushenv("{name}", {text(f"{view}{suffix}")})' for name, suffix, when in SETTINGS if (view / when).exists()
+    ]
     for name, folders, extra in SEARCHES:
         entries = [*(view / folder for folder in folders), *filter(os.path.isdir, [prefix / extra])]
-        lines += [f"prepend-path {name} {word(entry)}" for entry in reversed(entries)]
+        lines += [f'prepend_path("{name}", {text(entry)})' for entry in reversed(entries)]
     return "\n".join(lines) + "\n"

@@ -143,7 +143,9 @@ def explain(stream: BinaryIO) -> Explanation:
         fix = fault["fix"].replace("{cuda}", cuda).strip()
         findings.append(Finding(key, ERROR if certain or key == roots[0] else WARNING, message, evidence(key), fix))
     for key in sorted(faults.keys() - roots, key=position):
-        findings.append(Finding(key, WARNING, f"This follows from {cause_of(key)}.", evidence(key)))
+        cause = str(cause_of(key))
+        if lines := [line for line in evidence(key) if line not in evidence(cause)]:
+            findings.append(Finding(key, WARNING, f"This follows from {cause}.", lines))
     for noise in (entry["message"] for entry in data["noise"] if hits.get(entry["message"])):
         findings.append(Finding("noise", HARMLESS, noise, evidence(noise)))
     unsettled = UNKNOWN if not roots else "" if roots[0] in proven else faults[roots[0]]["settle"]

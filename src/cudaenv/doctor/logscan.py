@@ -14,6 +14,7 @@ from itertools import accumulate
 from typing import BinaryIO
 
 BLOCK, OVERLAP, LONGEST_LINE = 1 << 20, 4096, 400
+BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xfe\xff"
 COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 PREFIX = re.compile(
     rb"\n(?:[ \t]*(?:"
@@ -37,7 +38,11 @@ class Block:
     def __init__(self, raw: bytes, offset: int) -> None:
         self.offset = offset
         # A carriage return ends a line too: progress bars use it. NULs are what is left of PowerShell's UTF-16.
-        plain = COLOUR.sub(b"", raw.replace(b"\0", b"")).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        plain = (
+            COLOUR.sub(b"", raw.replace(b"\0", b"").lstrip(BYTE_ORDER_MARKS))
+            .replace(b"\r\n", b"\n")
+            .replace(b"\r", b"\n")
+        )
         self._text = PREFIX.sub(b"\n", b"\n" + plain)
         self._squashed_lines = self._text.translate(LOWER, DROPPED)
         self.squashed = self._squashed_lines.replace(b"\n", b"")

@@ -25,7 +25,13 @@ def run(env: Env, verb: str, *arguments: str, offline: bool = False) -> None:
     else:
         command = [*pip(env), verb, "--disable-pip-version-check", "--no-input"]
         command += ["--yes"] if verb == "uninstall" else ["--no-index"] * offline
-    result = process.run([*command, *arguments])
+    lock = env.python.parents[1] / ".lock"  # uv's, which it leaves behind
+    tidy = command[0] == uv and not lock.exists()
+    try:
+        result = process.run([*command, *arguments])
+    finally:
+        if tidy:
+            lock.unlink(missing_ok=True)
     if result.returncode:
         names = " ".join(word for word in arguments if word[0] not in "-/")
         hint = (

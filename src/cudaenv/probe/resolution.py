@@ -90,7 +90,7 @@ class Process:
 
     def _candidates(self, name: str, caller: Object | None) -> Iterator[tuple[str, str, str]]:
         def listed(via: str, owner: Object, text: str) -> Iterator[tuple[str, str, str]]:
-            origin = os.path.dirname(os.path.abspath(owner.path))
+            origin = os.path.dirname(os.path.join(os.getcwd(), owner.path))  # not normalised: links may come before ..
             for entry in text.split(":") if text else []:
                 folder = re.sub(r"\$ORIGIN\b|\$\{ORIGIN\}", lambda _: origin, entry) or "."
                 yield via, folder, f"{folder}/{name}"

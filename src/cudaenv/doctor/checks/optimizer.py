@@ -25,8 +25,8 @@ def check(scene: Scene) -> Iterator[Finding]:
         return
     try:
         if copy := package.find(env):
-            yield from _installed(scene, env, copy)
             yield from _launcher(scene, copy)
+            yield from _installed(scene, env, copy)
     except CudaenvError as error:
         yield Finding(error.code, ERROR, f"{error.message}.", [error.cause] * bool(error.cause), error.hint)
 

@@ -1,0 +1,1 @@
+"""cudaenv beside conda, micromamba and pixi; see docs/benchmarks.md."""

@@ -1,0 +1,231 @@
+"""`explain` on logs written for these tests, in the shapes that real ones come in."""
+
+import io
+import re
+import textwrap
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cudaenv import recipes
+from cudaenv.doctor import explain, logscan
+from tests.support.packages import put
+
+ABSENT = "cannot open shared object file: No such file or directory"
+PACKAGES = "/srv/app/venv/lib/python3.10/site-packages"
+LAUNCHER = "subprocess.CalledProcessError: Command '['python', 'train.py']' returned non-zero exit status 1."
+TENSORFLOW = f"""\
+2024-04-01 10:00:00.1: E cuda_dnn.cc:9261] Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN
+2024-04-01 10:00:00.2: W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'; dlerror: libcudart.so.11.0: {ABSENT}
+2024-04-01 10:00:01.3: W py_utils.cc:38] TF-TRT Warning: Could not find TensorRT"""
+NO_TABLE = "NameError: name 'str2optimizer8bit_blockwise' is not defined"
+LOGS = [
+    (
+        "missing-dev-link",
+        f"Could not load library libcudnn_cnn_infer.so.8. Error: libnvrtc.so: {ABSENT}\nAborted (core dumped)",
+    ),
+    ("missing-dev-link", f"Could not load library libcudnn_cnn_infer.so.8. Error: libcuda.so: {ABSENT}"),
+    (
+        "missing-dev-link",
+        "/usr/bin/ld: cannot find -lcuda: No such file or directory\ncollect2: error: ld returned 1 exit status",
+    ),
+    (
+        "bnb-cpu-fallback",
+        f"===================BUG REPORT===================\nWARNING: No libcudart.so found! Install CUDA or the cudatoolkit package (anaconda)!\nThe installed version of bitsandbytes was compiled without GPU support.\n{NO_TABLE}",
+    ),
+    (
+        "bnb-source-shadow",
+        f"Could not find the bitsandbytes CUDA binary at PosixPath('/src/bitsandbytes/libbitsandbytes_cuda117.so')\nCould not load bitsandbytes native library: /src/bitsandbytes/libbitsandbytes_cpu.so: {ABSENT}\n{NO_TABLE}",
+    ),
+    (
+        "bnb-no-binary",
+        "CUDA SETUP: Required library version not found: libbitsandbytes_cuda124.so. Maybe you need to compile it from source?\nRuntimeError:\n CUDA Setup failed despite GPU being available.",
+    ),
+    (
+        "bnb-override",
+        f"WARNING: BNB_CUDA_VERSION=121 environment variable detected; loading libbitsandbytes_cuda121.so.\nOSError: libcudart.so.12: {ABSENT}",
+    ),
+    ("bnb-triton-ops", "ModuleNotFoundError: No module named 'triton.ops'"),
+    (
+        "windows-dll",
+        "WARNING: No libcudart.so found! Install CUDA or the cudatoolkit package (anaconda)!\nTypeError: argument of type 'WindowsPath' is not iterable",
+    ),
+    (
+        "shadowed-lib",
+        f"ImportError: {PACKAGES}/nvidia/cusparse/lib/libcusparse.so.12: undefined symbol: __nvJitLinkComplete_12_4, version libnvJitLink.so.12",
+    ),
+    (
+        "shadowed-lib",
+        "Could not load library libcudnn_cnn_train.so.8. Error: /usr/local/cuda/lib64/libcudnn_cnn_train.so.8: undefined symbol: _ZN5cudnn3cnn5infer",
+    ),
+    (
+        "no-kernel-image",
+        "NVIDIA GeForce RTX 5090 with CUDA capability sm_120 is not compatible with the current PyTorch installation.",
+    ),
+    (
+        "ext-abi-mismatch",
+        f"ImportError: {PACKAGES}/flash_attn_2_cuda.cpython-310-x86_64-linux-gnu.so: undefined symbol: _ZN3c104cuda9SetDeviceEi",
+    ),
+    ("runtime-lib-missing", f"OSError: libcusparse.so.11: {ABSENT}\nCUDA Setup failed despite GPU being available"),
+    ("runtime-lib-missing", f"Torch 2.1.2+cu121\nImportError: libcudart.so.12: {ABSENT}"),
+    ("wrong-cuda-major", f"Torch 2.1.2+cu121\nOSError: libcublas.so.11: {ABSENT}"),
+    (
+        "wrong-cuda-major",
+        f"Failed to load library libonnxruntime_providers_cuda.so with error: libcublasLt.so.11: {ABSENT}",
+    ),
+    (
+        "nvcc-mismatch",
+        "RuntimeError:\nThe detected CUDA version (12.1) mismatches the version that was used to compile\nPyTorch (11.7). Please make sure to use the same CUDA versions.",
+    ),
+    (
+        "cpu-torch",
+        f"bitsandbytes was compiled without GPU support.\n{NO_TABLE}\nAssertionError: Torch not compiled with CUDA enabled",
+    ),
+    (
+        "host-compiler",
+        "host_config.h:132:2: error: #error -- unsupported GNU version! gcc versions later than 11 are not supported!",
+    ),
+    ("wsl-driver", f"CUDA SETUP: WARNING! libcuda.so not found! Do you have a CUDA driver installed?\n{NO_TABLE}"),
+    (
+        "driver-too-old",
+        "RuntimeError: The NVIDIA driver on your system is too old (found version 11040). Please update your GPU driver",
+    ),
+    (
+        "container-no-gpu",
+        'docker: Error response from daemon: could not select device driver "nvidia" with capabilities: [[gpu]].',
+    ),
+    (
+        "glibc-too-old",
+        "Could not load bitsandbytes native library: /lib64/libc.so.6: version `GLIBC_2.34' not found\nAttributeError: 'NoneType' object has no attribute 'cint8_vector_quant'",
+    ),
+    (
+        "glibcxx-too-old",
+        "ImportError: /opt/conda/lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found (required by fused.so)",
+    ),
+    ("toolkit-layout", "CUDAContext.h:6:10: fatal error: cusparse.h: No such file or directory"),
+    ("toolkit-layout", "/usr/bin/ld: cannot find -lcudart: No such file or directory"),
+    (
+        "nvcc-missing",
+        "No CUDA runtime is found, using CUDA_HOME=None\nOSError: CUDA_HOME environment variable is not set. Please set it to your CUDA install root.",
+    ),
+    ("conda-lib-leak", "OpenSSL version mismatch. Built against 30000100, you have 30600050"),
+    ("no-gpu-here", "    arch_list[-1] += '+PTX'\nIndexError: list index out of range"),
+    ("compat-driver", "Error 804: forward compatibility was attempted on non supported HW"),
+    ("stub-driver", "Unexpected error from cudaGetDeviceCount(). Error 34: CUDA driver is a stub library"),
+    ("build-tools", "main.c:4:10: fatal error: Python.h: No such file or directory"),
+    (
+        "driver-mismatch",
+        "Error 803: system has unsupported display driver / cuda driver combination\nFailed to initialize NVML: Driver/library version mismatch",
+    ),
+    ("driver-not-loaded", "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."),
+    ("not-cuda", "torch.cuda.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB"),
+    ("not-cuda", "epoch 1/10\nKilled"),
+    ("wheel-overlap", f"ImportError: {PACKAGES}/torch/lib/libtorch_cuda.so: undefined symbol: ncclCommRegister"),
+    ("uvm-stuck", "CUDA initialization: CUDA unknown error - this may be due to an incorrectly set up environment"),
+]
+
+
+def each_line(template):
+    return lambda log: "\n".join(template.format(line) for line in log.splitlines())
+
+
+def cut(log):
+    return "\n".join(line[start : start + 47] for line in log.splitlines() for start in range(0, len(line), 47))
+
+
+SHAPES = {
+    "plain": str,
+    "crlf": lambda log: log.replace("\n", "\r\n"),
+    "colour": lambda log: re.sub(r"(\w+\.so|Error|CUDA)", "\x1b[1;31m\\1\x1b[0m", log),
+    "compose and rank, cut": lambda log: each_line("trainer-1  | [rank3]: {}")(cut(log)),
+    "timestamps, cut": lambda log: each_line("2026-03-01T10:22:33.123456789Z {}")(cut(log)),
+    "boxed": lambda log: each_line("│ {:<60} │")("\n".join(textwrap.fill(line, 60) for line in log.splitlines())),
+    "progress": each_line("steps:  4%|▍   | 4/100 [00:03<01:20]\rsteps:  5%|▌   | 5/100 [00:04<01:19]\r{}"),
+}
+
+
+def read(log):
+    return explain.explain(io.BytesIO(log if isinstance(log, bytes) else log.encode()))
+
+
+@pytest.mark.parametrize(("cause", "log"), LOGS, ids=[cause for cause, _ in LOGS])
+def test_the_root_cause_comes_first_in_every_shape(cause, log):
+    for name, shape in SHAPES.items():
+        found, _, unsettled = read(shape(f"{TENSORFLOW}\n{log}\n{LAUNCHER}"))
+        assert [finding.id for finding in found if finding.severity == "error"] == [cause], name
+        assert found[0].id == cause and found[0].fix and found[0].evidence and not unsettled
+        assert found[-1].severity == "harmless"
+
+
+def test_noise_alone_is_harmless_and_more_is_asked_for():
+    found, _, unsettled = read(f"{TENSORFLOW}\n{LAUNCHER}")
+    assert {(finding.id, finding.severity) for finding in found} == {
+        ("noise", "harmless")
+    } and "More of it" in unsettled
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "",
+        "KeyError: 'lora_rank'",
+        f"ImportError: libGL.so.1: {ABSENT}",
+        "the job was killed by me",
+        "Installed CUDA version 12.2 does not match the version torch was compiled with 12.1 but since the APIs are compatible, accepting this combination",
+        "BNB_CUDA_VERSION=121 environment variable detected",
+    ],
+)
+def test_other_trouble_is_not_blamed_on_cuda(log):
+    found, _, unsettled = read(log)
+    assert not [finding for finding in found if finding.severity != "harmless"] and unsettled.startswith("No known")
+
+
+def test_a_symptom_alone_is_not_taken_for_proof():
+    found, _, unsettled = read(NO_TABLE)
+    assert found[0].message.startswith("Possibly") and "CPU torch" in unsettled
+
+
+def test_versions_are_read_and_used():
+    found, versions, _ = read(
+        f"INFO Torch 2.0.1+cu118\nCUDA SETUP: Highest compute capability among GPUs detected: 7.0\nFile {PACKAGES}/x.py\nnvcc: not found"
+    )
+    assert versions == {"torch": "2.0.1+cu118", "torch's CUDA": "11.8", "compute capability": "7.0", "Python": "3.10"}
+    assert found[0].fix == "cudaenv add 11.8"
+
+
+@pytest.mark.parametrize("filler", ["step 1 loss 0.5\n", "x"])
+@pytest.mark.parametrize("shift", [10, 40, 70])
+def test_a_match_across_two_blocks_is_found(filler, shift):
+    padding = (filler * logscan.BLOCK)[: logscan.BLOCK - shift - 1] + filler[-1]
+    finding = read(padding + LOGS[0][1]).findings[0]
+    assert finding.id == "missing-dev-link" and "libnvrtc.so" in finding.evidence[0]
+
+
+def test_the_command_reads_files_and_pipes_and_fits_80_columns(plain):
+    log = f"{TENSORFLOW}\n{LOGS[4][1]}"
+    put(plain.folder / "powershell.log", log.encode("utf-16"))
+    assert plain.json("explain", "powershell.log") == plain.json("explain", "-", input=log)
+    screen = plain("explain", input=log, env={"COLUMNS": "80"}).stdout
+    assert max(map(len, screen.splitlines())) <= 80 and "\x1b" not in screen
+    assert screen.index("[bnb-source-shadow]") < screen.index("follows from") < screen.index("harmless")
+    assert plain.error("explain", "absent.log")["code"] == "bad-log"
+
+
+def test_the_signatures_are_consistent():
+    faults = {fault["id"]: fault for fault in recipes.load("faults")["fault"]}
+    for fault in faults.values():
+        assert set(fault.get("explains", [])) <= faults.keys()
+        assert ("hints" in fault) <= ("settle" in fault), fault["id"]
+
+
+@settings(max_examples=150, deadline=None)
+@given(
+    st.lists(
+        st.binary(max_size=30)
+        | st.sampled_from([log.encode() for _, log in LOGS] + [b"\n", b"\r", b"\x1b[", b"torch 2.1.0+cu1"])
+    )
+)
+def test_any_bytes_give_an_answer(pieces):
+    found, _, unsettled = read(b"".join(pieces))
+    assert unsettled or found[0].severity == "error"

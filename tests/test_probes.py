@@ -1,0 +1,121 @@
+"""Our readers of binaries, against the real loader and against nonsense."""
+
+import ctypes
+import os
+import random
+import subprocess
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cudaenv import versions
+from cudaenv.activation import shim
+from cudaenv.errors import UsageError
+from cudaenv.probe import devicecode, elf, resolution
+from tests.support import standins
+from tests.support.packages import library, put
+
+OPENER = r"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+static int show(struct dl_phdr_info *info, size_t size, void *data) { puts(info->dlpi_name); return 0; }
+int main(int count, char **names) {
+    for (int i = 1; i < count; i++) if (!dlopen(names[i], RTLD_NOW)) return puts(dlerror()), 1;
+    return dl_iterate_phdr(show, 0);
+}
+"""
+
+
+def search_flags(choice, folders):
+    entries = [choice.choice([f"$ORIGIN/../{folder.name}", str(folder)]) for folder in choice.sample(folders, 2)]
+    tag = choice.choice(["", "--disable-new-dtags", "--enable-new-dtags"])
+    return [f"-Wl,{tag},-rpath,{':'.join(entries)}"] if tag else []
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_resolution_agrees_with_the_real_loader(tmp_path, seed):
+    choice = random.Random(seed)
+    folders, names = [tmp_path / f"d{n}" for n in range(4)], [f"libt{n}.so.1" for n in range(5)]
+    blanks = {name: str(put(tmp_path / "link" / name, library(name))) for name in names}
+    for index, name in enumerate(names):
+        first, *others = choice.sample(folders, 3)
+        for folder in (first, *others):
+            needs = [blanks[other] for other in names[index + 1 :] if choice.random() < 0.5]
+            put(folder / name, library(name, "", *needs, *search_flags(choice, folders)))
+        if choice.random() < 0.4:  # $ORIGIN is then the link's folder
+            (others[0] / name).unlink()
+            (others[0] / name).symlink_to(first / name if choice.random() < 0.8 else "dangling")
+    opener = tmp_path / "link/opener"
+    subprocess.run(
+        ["gcc", "-x", "c", "-", "-o", opener, *search_flags(choice, folders)], input=OPENER.encode(), check=True
+    )
+    for _ in range(12):
+        environ = {"LD_LIBRARY_PATH": ":".join(map(str, choice.sample(folders, choice.randint(0, 3))))}
+        existing = sorted(str(path) for path in tmp_path.glob("d*/*") if path.exists())
+        opened = [choice.choice([*names, *existing]) for _ in range(2)]
+        real = subprocess.run([opener, *opened], env=environ, capture_output=True, text=True)
+        process = resolution.Process(environ, opener)
+        for name in opened:
+            process.dlopen(name)
+        if real.returncode:
+            assert process.missing[0].name == real.stdout.partition(":")[0]
+        else:
+            ours = [found.path for found in process.objects.values()]
+            assert not process.missing
+            assert [path for path in ours if "libt" in path] == [line for line in real.stdout.split() if "libt" in line]
+            assert {os.path.realpath(path) for path in ours} >= {
+                os.path.realpath(line) for line in real.stdout.split() if "/" in line
+            }
+
+
+def test_a_missing_symbol_version_is_seen_as_the_loader_sees_it(tmp_path):
+    for folder, version in (("new", "V_2"), ("old", "V_1")):
+        script = put(tmp_path / f"{folder}.map", f"{version} {{ f; }};")
+        put(tmp_path / folder / "libv.so", library("libv.so", "void f() {}", f"-Wl,--version-script={script}"))
+    user = put(tmp_path / "libu.so", library("libu.so", "void f(); void g() { f(); }", str(tmp_path / "new/libv.so")))
+    for folder, expected in (("new", []), ("old", ["V_2"])):
+        environ = {"LD_LIBRARY_PATH": str(tmp_path / folder)}
+        process = resolution.Process(environ, "/bin/true")
+        process.dlopen(user)
+        said = subprocess.run(["/bin/true"], env={**environ, "LD_PRELOAD": user}, capture_output=True, text=True).stderr
+        assert [found.version for found in process.mismatches()] == expected == ["V_2"] * ("V_2" in said)
+
+
+def test_a_shim_leads_the_loader_to_its_target(tmp_path):
+    put(tmp_path / "far/libtarget.so", library("libtarget.so.7", "int answer() { return 42; }"))
+    path = put(tmp_path / "shim.so", shim.library(["libtarget.so"], soname="libalias.so", rpath="$ORIGIN/far"))
+    ctypes.CDLL(path)
+    assert ctypes.CDLL("libalias.so").answer() == ctypes.CDLL("libtarget.so").answer() == 42
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(0, 20_000), st.binary(min_size=1, max_size=8)), max_size=6),
+    st.integers(0, 40_000),
+    st.booleans(),
+)
+def test_a_damaged_binary_is_read_or_refused(tmp_path_factory, changes, length, near_code):
+    content = bytearray(library("libx.so", standins.device_code(70, 86)))
+    start = content.index((0xBA55ED50).to_bytes(4, "little"))
+    for offset, data in changes:
+        place = start + offset % 150 if near_code else offset % len(content)
+        content[place : place + len(data)] = data
+    path = put(tmp_path_factory.getbasetemp() / "damaged.so", bytes(content[:length]))
+    for reader in (elf.dynamic, elf.versions, elf.symbols):
+        with suppress(elf.NotElf):
+            reader(path)
+    with suppress(elf.NotElf):
+        assert changes or devicecode.read(path).sass == {(7, 0), (8, 6)}
+
+
+@given(st.text("0123456789.cuv ,_sm+²٣") | st.text())
+def test_any_text_is_a_version_or_a_usage_error(text):
+    with suppress(UsageError):
+        parsed = versions.parse_cuda(text)
+        assert versions.parse_cuda(versions.dotted(parsed)) == parsed
+    with suppress(UsageError):
+        assert all(len(gpu) == 2 for gpu in versions.parse_capabilities(text))
