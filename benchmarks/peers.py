@@ -1,6 +1,7 @@
 """The same packages from the same loopback server, for every tool."""
 
 import itertools
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -43,11 +44,19 @@ def report(title: str, samples: dict[str, Sample], rate: float = 0) -> None:
         title = ""
 
 
+def link_tree(source: Path, target: Path) -> None:
+    """What the cold runs fetched is kept for the warm ones, which saves minutes of unpacking."""
+    if source.exists():
+        subprocess.run(["cp", "-alnT", source, target], check=False)
+
+
 def cold(tool: Tool, job: Job, mirror: Mirror) -> Sample:
     tool.reset()
     command, before = tool.install(job, job.name), mirror.sent
     sample = measure.timed(command, tool.env, tool.projects)
     sample = sample._replace(fetched=mirror.sent - before, disk=measure.disk(tool.home))
+    if job != ARCHIVE_JOB:
+        link_tree(tool.cache, tool.home.with_suffix(".warm"))
     tool.reset()
     return sample
 
@@ -57,6 +66,7 @@ def warm(tool: Tool, count: int) -> dict[str, Sample]:
         return measure.median(lambda: measure.timed(command(), tool.env, tool.projects), count)
 
     tool.reset()
+    link_tree(tool.home.with_suffix(".warm"), tool.cache)
     for job, project in ((CONDA_JOB, "conda"), (LABEL_JOB, "label"), (LABEL_JOB, "both"), (CONDA_JOB, "both")):
         measure.timed(tool.install(job, project), tool.env, tool.projects)
     fresh, turns = itertools.count(), itertools.cycle([LABEL_JOB, CONDA_JOB])

@@ -178,3 +178,11 @@ def test_format_1_files_still_open(user, editable):
         entry["name"] for entry in replica.LABELS["cuda-11.8.0"]
     }
     assert len(plan["packages"]) == 11
+
+
+def test_add_takes_its_defaults_from_the_project(user, server):
+    put(user.folder / "cudaenv.toml", 'prefix = "env"\ncuda = 12.1\nprofile = "runtime"\nchannel = "conda-forge"\n')
+    user("add")
+    user("add", "11.8")
+    assert held(user) == {"11.8.0": ("runtime", True), "12.1.1": ("runtime", False)}
+    assert not any("nvidia" in path for path, _ in server.requests)

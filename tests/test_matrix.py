@@ -14,7 +14,7 @@ import pytest
 
 from cudaenv.activation import wiring
 from cudaenv.errors import CudaenvError
-from cudaenv.optimizer import package, place, plan
+from cudaenv.optimizer import package, place, plan, rules
 from cudaenv.prefix import Prefix
 from cudaenv.probe import python
 from cudaenv.state import Toolkit
@@ -24,7 +24,7 @@ from tests.support.user import site
 
 pytestmark = pytest.mark.large
 LISTED = "0.35.4 0.37.2 0.38.1 0.39.1 0.40.2 0.41.1 0.41.3.post2 0.42.0 0.43.0 0.43.1 0.43.3 0.44.1 0.45.0 0.45.5 0.46.1 0.47.0 0.48.2 0.49.2 0.50.2 0.51.0"
-BETWEEN = "0.36.0 0.40.0.post4 0.40.1 0.44.0 0.45.3 0.50.0"
+BETWEEN = "0.36.0.post2 0.37.1 0.40.0.post4 0.40.1 0.44.0 0.45.3 0.50.0"
 CUDAS = ("11.7", "11.8", "12.1", "12.4", "12.8", "13.0")
 GPUS = ("60", "70", "86", "89", "90", "120", "86 61")
 TORCHES = {"11": "torch==2.0.1", "12": "torch==2.5.1", "13": "torch"}
@@ -52,6 +52,9 @@ def cell(user, prefix, shipped, cuda, gpus, driver):
     state, env = prefix.read(), python.inspect(prefix)
     copy = package.find(env)
     target = plan.Target(env, parse_capabilities(gpus), {})
+    if "crashes" in rules.unfit(copy.release, env, target.gpus):
+        assert standins.loaded_binary(user, [prefix.python], {**driver, "TEST_GPUS": gpus}) == ""
+        return "-"
     try:
         found = plan.binaries(target, copy, package.own_binaries(prefix, copy, state["repair"]), None, None)
     except CudaenvError as error:
@@ -69,11 +72,11 @@ def cell(user, prefix, shipped, cuda, gpus, driver):
 
 
 IMPOSSIBLE = {("11", "120"), ("13", "60"), ("13", "70"), ("13", "86 61")}
-OLDEST = {("11", "90"): "0.36.0", ("12", "120"): "0.45.3"}
+OLDEST = {("11", "90"): "0.36.0.post2", ("12", "120"): "0.45.3", **{("12", gpus): "0.37.1" for gpus in ("60", "70", "86 61")}}
 OLDEST.update(
     {
         (major, gpus): release
-        for major, release in (("12", "0.36.0"), ("13", "0.48.0"))
+        for major, release in (("12", "0.36.0.post2"), ("13", "0.48.0"))
         for gpus in GPUS
         if (major, gpus) not in OLDEST
     }

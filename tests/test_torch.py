@@ -131,6 +131,8 @@ def test_a_wheel_with_its_libraries_in_torch_lib(real):
     packages = site(real.folder / "venv")
     for path in packages.glob("nvidia/*/lib/lib*"):  # as in the +cu117 wheels, which are not on PyPI
         path.rename(packages / "torch/lib" / path.name)
+    for path in packages.glob("nvidia*"):
+        shutil.rmtree(path)
     real("add", "11.8", "--no-optimizer")
     assert foreign_libraries(real, RUN) == [] == real.findings()
 
@@ -146,7 +148,7 @@ def test_a_conda_installed_torch(real, conda_tools):
         "-p",
         real.folder / "conda_env",
     ]
-    real.run(*create, "python=3.12", "pytorch=2.9.1=cuda12*", env={"CONDA_OVERRIDE_CUDA": "12.9"})
+    real.run(*create, "pytorch=2.5.1=cuda120*", env={"CONDA_OVERRIDE_CUDA": "12.9"})
     real("add", "12.1", "--no-optimizer")
     assert not [path for path in foreign_libraries(real, RUN) if "/opt/cudaenv/" in path or "conda_env" not in path]
     assert real.findings() == []
@@ -176,7 +178,7 @@ def test_a_torch_extension_is_built_against_the_envs_torch(real):
     )
     built = real.json("build", "ext", "--gpu", "8.9", "--rebuild")
     assert built["cuda"] == "12.4" and built["wheels"] and real.findings() == []
-    assert real.findings("--gpu", "7.5") == ["no-kernel-image"]
+    assert "no-kernel-image" in real.findings("--gpu", "7.5", severity="warning")
 
 
 def test_an_extension_for_another_torch_is_found(real):
@@ -256,7 +258,7 @@ def test_the_projects_pin_is_installed_with_pip(real):
 
 
 def test_an_interrupted_optimizer_is_completed_or_undone(pinned):
-    pinned.install(pinned.folder / "venv", "scipy")
+    pinned.install(pinned.folder / "venv", "--compile-bytecode", "scipy", "setuptools")
 
     def check(where, complete):
         if complete:

@@ -19,6 +19,11 @@ def dotted(version: Version) -> str:
     return ".".join(map(str, version))
 
 
+def driver_text(version: Version) -> str:
+    """As NVIDIA writes it: 535.104.05."""
+    return ".".join(f"{part:02}" for part in version)
+
+
 def parse_cuda(text: str) -> Version:
     """A CUDA version as people type it: 12, 11.8, 11.8.0, cu118, 118, cuda-11.8 or v11.8."""
     bare = re.sub(r"^(cuda|cu|v)[-_ ]?", "", text.strip().lower())

@@ -11,7 +11,7 @@ from cudaenv.errors import CudaenvError
 from cudaenv.prefix import Prefix
 from cudaenv.project import locate
 from cudaenv.state import Toolkit
-from cudaenv.versions import dotted, numbers
+from cudaenv.versions import dotted, driver_text, numbers
 
 
 def main(arguments: Namespace, output: Output) -> int:
@@ -104,4 +104,6 @@ def _available(arguments: Namespace, output: Output) -> None:
         rows.append((dotted(minor), label or "none", f"{driver}+", f"<={facts['gcc']}", drawback or "suits" * known))
     gpus = list(map(dotted, target.capabilities))
     footer = [] if known else ["No GPU here, so suitability is not checked; --gpu and --driver describe a machine."]
-    output.answer({"driver": dotted(target.driver) or None, "gpus": gpus, "available": listed}, *columns(rows), *footer)
+    output.answer(
+        {"driver": driver_text(target.driver) or None, "gpus": gpus, "available": listed}, *columns(rows), *footer
+    )

@@ -55,8 +55,12 @@ class Client:
             files.write(remembered, self._call("alias") if bootstrap.existing() else bootstrap.rattler("alias"))
         return remembered.read_text()
 
+    def warm_up(self) -> None:
+        """Let libmamba load while we do other work, if that takes no download."""
+        if bootstrap.existing():
+            self.start()
+
     def start(self) -> subprocess.Popen[str]:
-        """Start libmamba's process. Calling this early lets it load while we do other work."""
         if self._worker is None:
             python = bootstrap.existing() or bootstrap.create(self.web, self.channels)
             self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115

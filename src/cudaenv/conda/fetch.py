@@ -19,7 +19,7 @@ from cudaenv.state import Package
 T = TypeVar("T")
 R = TypeVar("R")
 Urls = Callable[[Package], list[str]]
-DOWNLOADS = 4
+DOWNLOADS, LARGE_DOWNLOADS, LARGE = 4, 2, 20_000_000
 GRACE = 2.0
 
 
@@ -90,7 +90,8 @@ def fill(web: Web, packages: list[Package], urls: Urls) -> None:
     """Put `packages` into the cache. Of several processes that want one, the first fetches it."""
     from cudaenv.conda.unpack import CORES, unpack
 
-    downloading = threading.Semaphore(DOWNLOADS)
+    # Downloads share the link. With few large ones at a time the first ends early, and unpacking can begin.
+    downloading = {True: threading.Semaphore(LARGE_DOWNLOADS), False: threading.Semaphore(DOWNLOADS)}
     # One bzip2 archive already uses every core; a second covers its serial parts. A zstd archive uses one core.
     unpacking = {True: threading.Semaphore(2), False: threading.Semaphore(CORES + 1)}
     total = sum(package["size"] for package in packages)
@@ -106,7 +107,7 @@ def fill(web: Web, packages: list[Package], urls: Urls) -> None:
                 if cache.held_sha256(package):
                     downloaded(package["size"])
                 else:
-                    with downloading:
+                    with downloading[package["size"] > LARGE]:
                         sha256 = download(web, package, urls(package), archive, downloaded)
                     try:
                         with unpacking[package["filename"].endswith(".bz2")]:

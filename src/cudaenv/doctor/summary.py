@@ -8,7 +8,7 @@ from contextlib import suppress
 from cudaenv.doctor.checks import hooks, optimizer
 from cudaenv.doctor.scene import Scene
 from cudaenv.errors import CudaenvError
-from cudaenv.versions import dotted
+from cudaenv.versions import dotted, driver_text
 
 
 def facts(scene: Scene) -> dict[str, str]:
@@ -24,7 +24,7 @@ def facts(scene: Scene) -> dict[str, str]:
         )
     found = {
         "prefix": str(scene.prefix) + (f" (Python {dotted(env.version)})" if env else ""),
-        "driver": dotted(machine.driver),
+        "driver": driver_text(machine.driver),
         "gpus": ", ".join(f"{count} x {name}" if count > 1 else name for name, count in gpus.items()),
         "toolkit": f"{held['version']} ({held['profile']}, {held['source'] or 'links only'})" if held else "",
         "nvcc": f"{dotted(scene.nvcc)} in {scene.short(scene.cuda_home)}" if scene.cuda_home and scene.nvcc else "",

@@ -15,7 +15,8 @@ from cudaenv.manage.apply import Change, Context, Outcome, carry_out, check_driv
 from cudaenv.optimizer import repair
 from cudaenv.prefix import Prefix
 from cudaenv.probe import machine, python
-from cudaenv.project import tracking, trainers
+from cudaenv.project import manifest, tracking, trainers
+from cudaenv.project.manifest import Manifest
 from cudaenv.state import Toolkit, Wishes
 from cudaenv.toolkit import resolve
 from cudaenv.versions import Version, dotted, numbers
@@ -62,7 +63,6 @@ def named_target(flags: Flags) -> Wishes:
 def add(prefix: Prefix, options: Options, flags: Flags) -> Outcome:
     if options.version:
         releases.check_exists(options.version)
-    tracking.manifest_for(prefix)
     with opened(prefix, flags) as context:
         return add_to(context, options, flags)
 
@@ -72,7 +72,13 @@ def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
     if options.least == "optimizer" and (why := repair.why_skipped(context.env)):
         raise CudaenvError("cpu-torch", f"bitsandbytes needs a CUDA torch, and {why}", "install one in this env first")
     given = named_target(flags)
+    path = tracking.manifest_for(prefix)
+    project = manifest.read(path) if path else None
     wish = options.optimizer
+    if project and not options.least:
+        wish = wish if project.wishes.get("optimizer", True) else None
+        if project.current and not (options.version or options.for_build):
+            options = options._replace(version=project.toolkits[project.current].version)
     if wish and wish.release:
         given["release"] = wish.release
     if (
@@ -81,10 +87,10 @@ def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
         and (wish is None) == state["wishes"].get("optimizer", True)
     ):
         given["optimizer"] = wish is not None
-    if wish:
-        earlier = state["wishes"].get("release")
+    if wish and not repair.why_skipped(context.env):
+        earlier = (project.wishes if project else state["wishes"]).get("release")
         wish = wish._replace(pin=f"=={earlier}" if earlier else trainers.optimizer_pin(Path.cwd()))
-    toolkit = _toolkit(context, options._replace(optimizer=wish))
+    toolkit = _toolkit(context, options._replace(optimizer=wish), project)
     minor = dotted(numbers(toolkit["requested"])[:2])
     select = (prefix.current() if options.for_build else None) or minor
     change = Change(
@@ -99,13 +105,13 @@ def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
     return outcome
 
 
-def _toolkit(context: Context, options: Options) -> Toolkit:
+def _toolkit(context: Context, options: Options, project: Manifest | None) -> Toolkit:
     prefix, state, env, target, client, _ = context
     versions = choose.candidates(options.version, prefix, state, env, target)
     if options.least and prefix.current() in state["toolkits"]:
         versions = [numbers(prefix.find())]
     for version in versions:
-        request = _request(context, options, version)
+        request = _request(context, options, version, project)
         held = state["toolkits"].get(request.minor)
         if held and request.is_met_by(held) and (options.least or not resolve.lacks_compiler(held)):
             return _checked(held, options, target, announce=False)
@@ -113,6 +119,7 @@ def _toolkit(context: Context, options: Options) -> Toolkit:
             return resolve.resolve(client, request)  # no packages
         releases.check_exists(version)
         check_driver(target, version[0])
+        client.warm_up()
         try:
             with events.listener.step(f"Resolving CUDA {dotted(version)}"):
                 toolkit = resolve.resolve(client, request)
@@ -124,23 +131,25 @@ def _toolkit(context: Context, options: Options) -> Toolkit:
     raise AssertionError("there is always a candidate")
 
 
-def _request(context: Context, options: Options, version: Version) -> Request:
-    """The options, with what they leave open taken from the toolkit of that minor that the prefix holds."""
+def _request(context: Context, options: Options, version: Version, project: Manifest | None) -> Request:
+    """The options. What they leave open comes from the prefix's toolkit of that minor, else from the project's file."""
     prefix, state, env, target, _, _ = context
+    base = Request(version, "needed" if options.least else "dev")
+    if held := state["toolkits"].get(base.minor):
+        profile = "dev" if held["profile"] == "needed" and not options.least else held["profile"]
+        base = Request(
+            numbers(held["requested"]), profile, tuple(held["extras"]), held["channel"], tuple(held["needed"])
+        )
+    elif project:
+        listed = project.toolkits.get(base.minor, project.defaults._replace(version=version))
+        base = base._replace(channel=listed.channel) if options.least else listed
     request = Request(
-        version, options.profile or ("needed" if options.least else "dev"), options.extras, options.channel
+        base.version if len(version) == 2 else version,
+        options.profile or ("dev" if options.for_build and base.profile != "full" else base.profile),
+        parse_extras([*base.extras, *options.extras]),
+        options.channel or base.channel,
+        () if options.profile else base.needed,
     )
-    if held := state["toolkits"].get(request.minor):
-        keeps = options.least or held["profile"] in (
-            ("dev", "full") if options.for_build else ("runtime", "dev", "full")
-        )
-        request = Request(
-            numbers(held["requested"]) if len(version) == 2 else version,
-            options.profile or (held["profile"] if keeps else "dev"),
-            parse_extras([*held["extras"], *options.extras]),
-            options.channel or held["channel"],
-            tuple(held["needed"]) if not options.profile else (),
-        )
     if env and options.least != "links" and (options.least or request.profile == "needed"):
         same_major = env.cuda[:1] == version[:1]
         sonames = needed.for_optimizer(env, target, options.optimizer) if same_major else []

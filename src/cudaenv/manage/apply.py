@@ -16,7 +16,7 @@ from cudaenv.probe.machine import Machine
 from cudaenv.probe.python import Env
 from cudaenv.state import Package, State, Toolkit, Wishes
 from cudaenv.toolkit import folders, install, resolve
-from cudaenv.versions import dotted, numbers
+from cudaenv.versions import driver_text, numbers
 
 
 class Context(NamedTuple):
@@ -62,7 +62,7 @@ def check_driver(machine: Machine, major: int) -> None:
             "driver-too-old",
             f"CUDA {major} cannot run on this driver",
             f"{older}update the driver, or name the machine that will run it with --driver",
-            f"it needs {releases.major_facts(major)['driver']} or newer, and the driver is {dotted(machine.driver)}",
+            f"it needs {releases.major_facts(major)['driver']} or newer, and this is {driver_text(machine.driver)}",
         )
 
 

@@ -20,10 +20,13 @@ from cudaenv.state import State
 from cudaenv.versions import numbers
 
 FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
+FIRST_TRITON_DECLARING_ALL = (3, 3)
 
 
 def lacking(env: Env, release: str) -> list[str]:
-    return [name for name in rules.of(release).imports if name not in env.distributions]
+    known, triton = rules.of(release), env.distributions.get("triton")
+    careless = triton is not None and numbers(triton.version) < FIRST_TRITON_DECLARING_ALL
+    return [name for name in known.imports + known.triton_imports * careless if name not in env.distributions]
 
 
 def check_replaceable(env: Env, copy: Copy) -> None:

@@ -104,7 +104,7 @@ class Job:
         """The release, whether it has to be installed, and which of its imports do."""
         env, copy = self.env, package.find(self.env)
         release = self.outcome["release"] = release_for(env, self.machine, self.wish)
-        if why := rules.unfit(release, env):
+        if why := rules.unfit(release, env, self.machine.capabilities):
             raise plan.impossible(
                 env, self.machine.capabilities, f"bitsandbytes {release} cannot work here", why, plan.code_for(why)
             )

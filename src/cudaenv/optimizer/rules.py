@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     runtimes: list[str]
     twin: str
     deciding: str
+    crashes: bool
     variable: str
     override: str
     digits: bool
@@ -35,6 +36,7 @@ class Rules(NamedTuple):
     libraries: list[str]
     imports: list[str]
     triton: str
+    triton_imports: list[str]
     python: str
     torch: str
     sass: dict[str, list[str]]
@@ -103,8 +105,8 @@ def opened(rules: Rules, name: str, present: Iterable[str]) -> str:
     return min(kin, key=lambda other: by_distance(cuda, cuda_of(other)), default=name)
 
 
-def unfit(release: str, env: Env) -> str:
-    """Why the release cannot be imported in this env, if so."""
+def unfit(release: str, env: Env, gpus: Sequence[Version]) -> str:
+    """Why the release cannot be imported in this env, whatever its binary, if so."""
     rules = of(release)
     triton = env.distributions.get("triton")
     if env.version < numbers(rules.python):
@@ -113,6 +115,8 @@ def unfit(release: str, env: Env) -> str:
         return f"it needs torch {rules.torch} or newer"
     if rules.triton and triton and numbers(triton.version) >= numbers(rules.triton):
         return f"it imports triton.ops, which Triton {triton.version} no longer has"
+    if rules.crashes and any(gpu < (7, 5) for gpu in gpus):
+        return "its loader crashes on a GPU below compute capability 7.5"
     return ""
 
 
@@ -128,4 +132,4 @@ def serves(release: str, cuda: Version, gpus: Sequence[Version]) -> bool:
 def suitable(env: Env, gpus: Sequence[Version]) -> list[str]:
     """The releases that suit the env and serve its torch and these GPUs, oldest first."""
     releases = recipes.load("optimizers")["choice"]["releases"]
-    return [name for name in releases if not unfit(name, env) and serves(name, env.cuda, gpus)]
+    return [name for name in releases if not unfit(name, env, gpus) and serves(name, env.cuda, gpus)]

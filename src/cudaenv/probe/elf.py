@@ -9,10 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
-from elftools.elf.elffile import ELFFile
-
 SHN_UNDEF, STB_GLOBAL, STT_FUNC = 0, 1, 2
 
 
@@ -40,6 +36,11 @@ class Symbols(NamedTuple):
 
 @contextmanager
 def opened(path: str | Path) -> Iterator[Any]:
+    # Imported here, since most commands that import this module read no ELF file.
+    from elftools.common.exceptions import ELFError
+    from elftools.construct import ConstructError
+    from elftools.elf.elffile import ELFFile
+
     try:
         with open(path, "rb") as file:
             elf = ELFFile(file)

@@ -10,11 +10,11 @@ from typing import Any
 import tomlkit
 
 from cudaenv import files
+from cudaenv.errors import redact
 from cudaenv.prefix import Prefix
 from cudaenv.project import manifest
 from cudaenv.state import Toolkit, Wishes
 from cudaenv.versions import dotted, parse_cuda
-from cudaenv.wants import parse_extras
 
 NEW = f"""\
 # What this project wants from cudaenv. After an edit, run `cudaenv sync`.
@@ -69,11 +69,8 @@ def update(path: Path, toolkits: dict[str, Toolkit], dropped: Iterable[str], cur
         elif parse_cuda(key) != parse_cuda(versions[minor]):
             tables[versions[minor]] = tables.pop(key)
             spelt[minor] = versions[minor]
-    defaults = {
-        "profile": str(document.get(_key(document, "profile"), "dev")).strip().lower(),
-        "channel": str(document.get(_key(document, "channel"), "")).strip(),
-        "extras": list(parse_extras(manifest.texts(document.unwrap(), _key(document, "extras")))),
-    }
+    common = before.defaults
+    defaults = {"profile": common.profile, "channel": redact(common.channel).rstrip("/"), "extras": list(common.extras)}
     for minor, version in versions.items():
         held = dict(toolkits.get(minor, {}))
         own = {key: None if held[key] == default else held[key] for key, default in defaults.items() if held}

@@ -23,6 +23,7 @@ class Manifest(NamedTuple):
     current: str  # a minor version; empty if there are no toolkits
     toolkits: dict[str, Request]
     wishes: Wishes
+    defaults: Request  # for a toolkit that is not listed; its version means nothing
 
 
 def load(path: Path, format: int) -> dict[str, Any]:
@@ -79,7 +80,7 @@ def _text(table: dict[str, Any], key: str) -> str:
     return str(value).strip()
 
 
-def texts(table: dict[str, Any], key: str) -> list[str]:
+def _texts(table: dict[str, Any], key: str) -> list[str]:
     value = table.get(key, [])
     return [_text({key: item}, key) for item in (value if isinstance(value, list) else [value])]
 
@@ -95,7 +96,7 @@ def _request(version: str, table: dict[str, Any]) -> Request:
     parsed = parse_cuda(version)
     if len(parsed) < 2:
         raise _wrong(f"CUDA {version} could mean any of its releases", f'name the minor too, as in "{parsed[0]}.4"')
-    extras, channel = parse_extras(texts(table, "extras")), parse_channel(_text(table, "channel"))
+    extras, channel = parse_extras(_texts(table, "extras")), parse_channel(_text(table, "channel"))
     return Request(parsed, _choice(table, "profile", PROFILES, "dev"), extras, channel)
 
 
@@ -105,7 +106,7 @@ def _parse(content: dict[str, Any]) -> Manifest:
         raise _wrong(f"format {top['format']!r} is unknown", f"write format = {FORMAT}")
     listed = top.get("toolkits", {})
     if isinstance(listed, list):
-        listed = {version: {} for version in texts(top, "toolkits")}
+        listed = {version: {} for version in _texts(top, "toolkits")}
     if not isinstance(listed, dict):
         raise _wrong("toolkits must hold tables", 'write each as [toolkits."12.4"]')
     tables = {}
@@ -124,13 +125,13 @@ def _parse(content: dict[str, Any]) -> Manifest:
     elif tables:
         raise _wrong("no toolkit is selected", f'add cuda = "{max(tables)}" at the top')
     toolkits = {minor: _request(*pair) for minor, pair in tables.items()}
-    return Manifest(_text(top, "prefix"), current, toolkits, _wishes(top))
+    return Manifest(_text(top, "prefix"), current, toolkits, _wishes(top), _request("0.0", top))
 
 
 def _wishes(top: dict[str, Any]) -> Wishes:
     wishes = Wishes()
     target = _table(top.get("target", {}), "target", ("gpu", "driver"))
-    if gpu := ",".join(texts(target, "gpu")):
+    if gpu := ",".join(_texts(target, "gpu")):
         parse_capabilities(gpu)
         wishes["gpu"] = gpu
     if driver := _text(target, "driver"):
@@ -146,6 +147,6 @@ def _wishes(top: dict[str, Any]) -> Wishes:
             raise _wrong("a build has no source", 'add source = "..." under [[builds]]')
         system = _choice(build, "system", SYSTEMS, "")
         wishes.setdefault("builds", []).append(
-            Build(source=_text(build, "source"), system=system, options=texts(build, "options"))
+            Build(source=_text(build, "source"), system=system, options=_texts(build, "options"))
         )
     return wishes

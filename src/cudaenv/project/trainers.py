@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,20 +34,21 @@ def moved_envs(folder: Path) -> list[Path]:
     return [folder / os.path.expanduser(value) for value in values.values() if value]
 
 
-def _pin_lines(folder: Path) -> Iterator[str]:
-    """The lines of the pin files, without those that a marker keeps off Linux on x86-64."""
+def _applies(line: str) -> bool:
+    """Whether no marker keeps this line off our platform."""
+    marker = line.partition(";")[2].strip().rstrip(",")
+    if not re.search("platform|os_name", marker):
+        return True
     from packaging.markers import InvalidMarker, Marker
 
-    for line in (line for name in identify(folder)["pins"] for line in _lines(folder / name)):
-        marker = line.partition(";")[2].strip().rstrip(",")
-        for text in (marker, marker[:-1]):  # in pyproject.toml, the closing quote follows
-            try:
-                if re.search("platform|os_name", text) and not Marker(text).evaluate():
-                    break
-            except InvalidMarker:
-                continue
-        else:
-            yield line
+    for text in (marker, marker[:-1]):  # in pyproject.toml, the closing quote follows
+        with suppress(InvalidMarker):
+            return Marker(text).evaluate()
+    return True
+
+
+def _pin_lines(folder: Path) -> Iterator[str]:
+    return filter(_applies, (line for name in identify(folder)["pins"] for line in _lines(folder / name)))
 
 
 def optimizer_pin(folder: Path) -> str:

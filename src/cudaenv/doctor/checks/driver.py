@@ -13,7 +13,7 @@ from cudaenv.dirs import WSL
 from cudaenv.doctor.finding import ERROR, FIX, HARMLESS, WARNING, Finding
 from cudaenv.doctor.scene import Scene
 from cudaenv.probe.resolution import Object
-from cudaenv.versions import dotted, numbers
+from cudaenv.versions import dotted, driver_text, numbers
 
 NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
 CONSUMER_CARDS = re.compile("GeForce|TITAN")
@@ -33,7 +33,9 @@ def check(scene: Scene) -> Iterator[Finding]:
             fix = f"update the driver to {floor} or newer" + (
                 f", or install a torch for CUDA {newest}" if newest else ""
             )
-            message = f"torch is built for CUDA {dotted(scene.cuda)}, which driver {dotted(machine.driver)} cannot run."
+            message = (
+                f"torch is built for CUDA {dotted(scene.cuda)}, which driver {driver_text(machine.driver)} cannot run."
+            )
             yield Finding("driver-too-old", ERROR, message, [f"CUDA {scene.cuda[0]} needs driver {floor}"], fix)
     if not machine.described:
         yield from _uvm(scene) if machine.gpus else _why_no_gpu(scene, driver)

@@ -18,6 +18,8 @@ from cudaenv.probe.python import Env
 from cudaenv.project import trainers
 from cudaenv.versions import Version, dotted
 
+UNDECLARED = ("scipy", "setuptools")
+
 
 def check(scene: Scene) -> Iterator[Finding]:
     env = scene.env
@@ -47,9 +49,9 @@ def wanted(scene: Scene, copy: Copy, cuda: Version) -> list[str]:
 
 def _installed(scene: Scene, env: Env, copy: Copy) -> Iterator[Finding]:
     gpus, known, title = scene.machine.capabilities, rules.of(copy.release), f"bitsandbytes {copy.release}"
-    if why := rules.unfit(copy.release, env):
+    if why := rules.unfit(copy.release, env, gpus):
         raise plan.impossible(env, gpus, f"{title} cannot be imported here", why, plan.code_for(why))
-    if lacking := [name for name in distributions.lacking(env, copy.release) if name == "scipy"]:
+    if lacking := [name for name in distributions.lacking(env, copy.release) if name in UNDECLARED]:
         yield Finding("bnb-imports", ERROR, f"{title} imports {lacking[0]}, which is not installed.", [], FIX)
     files = present(scene, copy)
     runtimes: dict[Version, list[str]] = {env.cuda: []}
