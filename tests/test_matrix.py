@@ -72,7 +72,11 @@ def cell(user, prefix, shipped, cuda, gpus, driver):
 
 
 IMPOSSIBLE = {("11", "120"), ("13", "60"), ("13", "70"), ("13", "86 61")}
-OLDEST = {("11", "90"): "0.36.0.post2", ("12", "120"): "0.45.3", **{("12", gpus): "0.37.1" for gpus in ("60", "70", "86 61")}}
+OLDEST = {
+    ("11", "90"): "0.36.0.post2",
+    ("12", "120"): "0.45.3",
+    **{("12", gpus): "0.37.1" for gpus in ("60", "70", "86 61")},
+}
 OLDEST.update(
     {
         (major, gpus): release

@@ -3,12 +3,15 @@
 import base64
 import shutil
 import ssl
+import statistics
 import time
+import types
 from pathlib import Path
 from urllib.parse import quote_plus
 
 import pytest
 
+from cudaenv.conda import pacing
 from tests.support.packages import put
 from tests.support.server import Server
 
@@ -209,3 +212,16 @@ def test_the_cluster_path(user, server):
     server.requests.clear()
     user("sync", "--offline", "--locked", "-p", "scratch/env")
     assert "release 12.4" in user("run", "-p", "scratch/env", "--", "nvcc").stdout and server.requests == []
+
+
+@pytest.mark.parametrize(("limit", "widest"), [("link", 2), ("connection", 4)])
+def test_more_connections_are_kept_only_where_they_help(monkeypatch, limit, widest):
+    clock = [0.0]
+    monkeypatch.setattr(pacing, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    pacer, widths = pacing.Pacer(int), []
+    with pacer.turn(0) as advance:
+        for _ in range(30):
+            clock[0] += 1
+            advance(50_000_000 * (pacer.width if limit == "connection" else 1))
+            widths.append(pacer.width)
+    assert max(widths) == widest and statistics.mode(widths) == (4 if limit == "connection" else 1)

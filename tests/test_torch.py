@@ -148,7 +148,11 @@ def test_a_conda_installed_torch(real, conda_tools):
         "-p",
         real.folder / "conda_env",
     ]
-    real.run(*create, "pytorch=2.5.1=cuda120*", env={"CONDA_OVERRIDE_CUDA": "12.9"})
+    real.run(
+        *create,
+        "pytorch=2.5.1=cuda120*",
+        env={"CONDA_OVERRIDE_CUDA": "12.9", "MAMBA_SSL_VERIFY": real.env.get("SSL_CERT_FILE")},
+    )
     real("add", "12.1", "--no-optimizer")
     assert not [path for path in foreign_libraries(real, RUN) if "/opt/cudaenv/" in path or "conda_env" not in path]
     assert real.findings() == []

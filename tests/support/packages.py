@@ -10,7 +10,7 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-from cudaenv.conda.unpack import zstd
+import zstandard
 
 
 @cache
@@ -68,8 +68,8 @@ def archive(record, payload, unlisted=None):
     buffer, stem = io.BytesIO(), record["filename"].removesuffix(".conda")
     with zipfile.ZipFile(buffer, "w") as outer:
         outer.writestr("metadata.json", '{"conda_pkg_format_version": 2}')
-        outer.writestr(f"info-{stem}.tar.zst", zstd.compress(_tar(info, "w")))
-        outer.writestr(f"pkg-{stem}.tar.zst", zstd.compress(_tar(payload, "w")))
+        outer.writestr(f"info-{stem}.tar.zst", zstandard.compress(_tar(info, "w")))
+        outer.writestr(f"pkg-{stem}.tar.zst", zstandard.compress(_tar(payload, "w")))
     return buffer.getvalue()
 
 

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import shutil
+import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ from typing import NamedTuple
 
 from cudaenv import dirs, files, process
 from cudaenv.conda.cache import sha256_of
-from cudaenv.conda.unpack import tarfile
 from cudaenv.errors import CudaenvError, redact
 
 # A folder with one of these is an env or an earlier build, not source.
@@ -149,7 +149,9 @@ def _unpack(archive: Path, folder: Path) -> None:
                     os.chmod(path, os.stat(path).st_mode | member.external_attr >> 16 & 0o111)
         else:
             with tarfile.open(archive) as tar:
-                tar.extractall(into, filter="data")
+                # Debian 12's Python has no filters. Nothing is lost: this source is about to be run.
+                tar.extraction_filter = getattr(tarfile, "data_filter", None)
+                tar.extractall(into)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         cause = str(error).splitlines()[0]
         raise CudaenvError(

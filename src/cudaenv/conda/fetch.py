@@ -6,12 +6,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TypeVar
 
 from cudaenv import dirs, events, files, locks
 from cudaenv.conda import cache
+from cudaenv.conda.pacing import Pacer
 from cudaenv.conda.web import Absent, Web
 from cudaenv.errors import CudaenvError
 from cudaenv.state import Package
@@ -19,7 +21,7 @@ from cudaenv.state import Package
 T = TypeVar("T")
 R = TypeVar("R")
 Urls = Callable[[Package], list[str]]
-DOWNLOADS, LARGE_DOWNLOADS, LARGE = 4, 2, 20_000_000
+DOWNLOADS, LARGE = 4, 20_000_000
 GRACE = 2.0
 
 
@@ -90,8 +92,7 @@ def fill(web: Web, packages: list[Package], urls: Urls) -> None:
     """Put `packages` into the cache. Of several processes that want one, the first fetches it."""
     from cudaenv.conda.unpack import CORES, unpack
 
-    # Downloads share the link. With few large ones at a time the first ends early, and unpacking can begin.
-    downloading = {True: threading.Semaphore(LARGE_DOWNLOADS), False: threading.Semaphore(DOWNLOADS)}
+    pacer = Pacer(web.check_cancelled)
     # One bzip2 archive already uses every core; a second covers its serial parts. A zstd archive uses one core.
     unpacking = {True: threading.Semaphore(2), False: threading.Semaphore(CORES + 1)}
     total = sum(package["size"] for package in packages)
@@ -107,8 +108,14 @@ def fill(web: Web, packages: list[Package], urls: Urls) -> None:
                 if cache.held_sha256(package):
                     downloaded(package["size"])
                 else:
-                    with downloading[package["size"] > LARGE]:
-                        sha256 = download(web, package, urls(package), archive, downloaded)
+                    large = package["size"] > LARGE
+                    with pacer.turn(-package["size"]) if large else nullcontext(int) as pace:
+
+                        def advance(count: int) -> None:
+                            downloaded(count)
+                            pace(count)
+
+                        sha256 = download(web, package, urls(package), archive, advance)
                     try:
                         with unpacking[package["filename"].endswith(".bz2")]:
                             files.remove(folder)
@@ -121,4 +128,4 @@ def fill(web: Web, packages: list[Package], urls: Urls) -> None:
 
         # Largest first, so that the run does not end with one core on a large archive.
         ordered = sorted(packages, key=lambda package: -package["size"])
-        in_parallel(web, bring, ordered, DOWNLOADS + CORES + 2)
+        in_parallel(web, bring, ordered, DOWNLOADS + sum(package["size"] > LARGE for package in packages))

@@ -84,7 +84,7 @@ def _ask(web: Web, urls: list[str], path: Path, old: dict[str, Any]) -> dict[str
 
 
 def _transfer(web: Web, url: str, path: Path, old: dict[str, Any]) -> dict[str, Any]:
-    from cudaenv.conda.unpack import zstd
+    import zstandard
 
     with web.open(url, old.get("conditions", {})) as response:
         age = re.search(r"max-age=(\d+)", response.headers.get("Cache-Control", ""))
@@ -92,14 +92,14 @@ def _transfer(web: Web, url: str, path: Path, old: dict[str, Any]) -> dict[str, 
         if response.status == 304:
             return {**old, "lifetime": lifetime}
         digest = hashlib.sha256()
-        decoder = zstd.ZstdDecompressor() if url.endswith(".zst") else None
+        decoder = zstandard.ZstdDecompressor().decompressobj() if url.endswith(".zst") else None
         with files.replacing(path) as temporary, temporary.open("w+b") as file:
             while chunk := response.read():
                 web.check_cancelled()
                 digest.update(chunk)
                 try:
                     file.write(decoder.decompress(chunk) if decoder else chunk)
-                except (zstd.ZstdError, EOFError):
+                except zstandard.ZstdError:
                     raise _not_an_index(redact(url)) from None
             if decoder and not decoder.eof:
                 raise Transient("the index ends early")

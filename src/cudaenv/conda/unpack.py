@@ -5,79 +5,105 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
+import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-if sys.version_info >= (3, 14):
-    import tarfile
-
-    from compression import zstd
-else:
-    # Its tarfile has the extraction filters, which Debian's Python 3.11 lacks.
-    from backports import zstd
-    from backports.zstd import tarfile
+import zstandard
 
 from cudaenv.errors import CudaenvError
-
-__all__ = ["CORES", "tarfile", "unpack", "zstd"]
 
 CORES = len(os.sched_getaffinity(0))
 # Real packages unpack to less than 12 times their size.
 GROWTH, ALLOWANCE = 100, 256_000_000
+CHUNK = 1 << 18
+DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, zstandard.ZstdError, EOFError, KeyError, RuntimeError, ValueError),
+    *(FileExistsError, IsADirectoryError, NotADirectoryError, OverflowError),  # members that contradict each other
+)
 LINK_SCRIPT = re.compile(r"bin/\..*-(pre|post)-(un)?link\.sh")
 
 
-class _Interruptible:
-    """A stream that lets `check` raise between reads."""
-
-    def __init__(self, stream: Any, check: Callable[[], None]) -> None:
-        self.stream, self.check = stream, check
-        self.seek, self.tell = stream.seek, stream.tell
-
-    def read(self, size: int) -> bytes:
-        self.check()
-        return bytes(self.stream.read(size))
-
-
 def unpack(archive: Path, filename: str, folder: Path, check: Callable[[], None]) -> dict[str, list[int]]:
-    """Unpack into `folder`, without link scripts. Return the size and time of each regular file, by name."""
-    room = archive.stat().st_size * GROWTH + ALLOWANCE
-    unpacked: dict[str, list[int]] = {}
+    """Unpack into `folder`, without link scripts. Return the size and time of each regular file, by name.
+
+    `check` is called often, and raises to cancel.
+    """
+    writer = _Writer(folder, archive.stat().st_size * GROWTH + ALLOWANCE, check)
     try:
         for stream in _streams(archive, filename):
-            with stream as raw, _tar(_Interruptible(raw, check)) as tar:
-                for member in tar:
-                    room -= member.size + 4096
-                    if room < 0:
-                        raise ValueError(f"it unpacks to more than {GROWTH} times its size")
-                    name = os.path.normpath(member.name)
-                    if os.path.isabs(name) or ".." in member.name.split("/"):
-                        raise ValueError(f"its member {member.name} lies outside the package")
-                    if not LINK_SCRIPT.fullmatch(name):
-                        tar.extract(member, folder, filter="data")
-                        if member.isreg():
-                            unpacked[name] = [member.size, int(member.mtime)]
+            with stream, tarfile.TarFile(fileobj=stream) as tar:
+                writer.take(tar, stream)
+        writer.make_links()
         _settle_listing(folder)
-    except (
-        tarfile.TarError,
-        zipfile.BadZipFile,
-        zstd.ZstdError,
-        EOFError,
-        KeyError,
-        RuntimeError,
-        ValueError,
-    ) as error:
+    except DAMAGE as error:
         hint = "nothing was installed; report it to the channel's or the mirror's owner"
         raise CudaenvError("bad-archive", f"{filename} is not a usable conda package", hint, str(error)) from None
-    return {name: facts for name, facts in unpacked.items() if not name.startswith("info/")}
+    return {name: facts for name, facts in writer.files.items() if not name.startswith("info/")}
 
 
-def _tar(stream: Any) -> tarfile.TarFile:
-    return tarfile.TarFile(fileobj=stream, copybufsize=1 << 20)
+class _Writer:
+    """Writes a package's members. Links come last, so no file is written through one.
+
+    That makes it safe without tarfile's filter, which resolves every path and took a quarter of the time.
+    """
+
+    def __init__(self, folder: Path, room: int, check: Callable[[], None]) -> None:
+        self.folder, self.room, self.check = os.path.realpath(folder), room, check
+        self.files: dict[str, list[int]] = {}
+        self.links: dict[str, tarfile.TarInfo] = {}
+        self.buffer = memoryview(bytearray(CHUNK))
+        self.make_folder = cache(partial(os.makedirs, exist_ok=True))
+
+    def take(self, tar: tarfile.TarFile, stream: Any) -> None:
+        for member in tar:
+            self.room -= member.size + 4096
+            if self.room < 0 or member.size < 0:
+                raise ValueError(f"it unpacks to more than {GROWTH} times its size")
+            name = _inside(member.name)
+            if LINK_SCRIPT.fullmatch(name):
+                continue
+            self.make_folder(f"{self.folder}/{name if member.isdir() else os.path.dirname(name)}")
+            if member.issym() or member.islnk():
+                self.links[name] = member
+            elif member.isreg():
+                self._write(name, member, tar.extractfile(member) if member.issparse() else stream)
+            elif not member.isdir():
+                raise ValueError(f"its member {name} is a device or a pipe")
+
+    def _write(self, name: str, member: tarfile.TarInfo, source: Any) -> None:
+        path, left = f"{self.folder}/{name}", member.size
+        with open(path, "wb", opener=partial(os.open, mode=0o755 if member.mode & 0o100 else 0o644)) as file:
+            while left:
+                self.check()
+                if not (count := source.readinto(self.buffer[:left])):
+                    raise EOFError(f"it ends within {name}")
+                file.write(self.buffer[:count])
+                left -= count
+        os.utime(path, (member.mtime, member.mtime))
+        self.files[name] = [member.size, int(member.mtime)]
+
+    def make_links(self) -> None:
+        """Every link's folder is a real one by now, and a link cannot replace it."""
+        for name, member in sorted(self.links.items(), key=lambda item: item[1].issym()):
+            if member.issym():
+                os.symlink(member.linkname, f"{self.folder}/{name}")
+            else:
+                self.files[name] = self.files[_inside(member.linkname)]
+                os.link(f"{self.folder}/{member.linkname}", f"{self.folder}/{name}")
+        for name, member in self.links.items():
+            target = os.path.realpath(f"{self.folder}/{name}")
+            if os.path.isabs(member.linkname) or not f"{target}/".startswith(f"{self.folder}/"):
+                raise ValueError(f"its link {name} leads outside the package")
+
+
+def _inside(name: str) -> str:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise ValueError(f"its member {name} lies outside the package")
+    return os.path.normpath(name)
 
 
 def _streams(archive: Path, filename: str) -> Iterator[Any]:
@@ -88,15 +114,11 @@ def _streams(archive: Path, filename: str) -> Iterator[Any]:
         yield indexed_bzip2.open(str(archive), parallelization=CORES if archive.stat().st_size > 500_000 else 1)
         return
     with zipfile.ZipFile(archive) as outer:
-        for name in outer.namelist():
-            if name.endswith(".tar.zst"):
-                yield _zstd_member(outer, name)
-
-
-@contextmanager
-def _zstd_member(outer: zipfile.ZipFile, name: str) -> Iterator[Any]:
-    with outer.open(name) as member, zstd.ZstdFile(member) as stream:
-        yield stream
+        for member in outer.infolist():
+            if member.filename.endswith(".tar.zst"):
+                del member.CRC  # zipfile then skips it; the archive's own hash has been checked
+                source = outer.open(member)
+                yield zstandard.ZstdDecompressor().stream_reader(source, CHUNK, read_across_frames=True)
 
 
 def _settle_listing(folder: Path) -> None:
@@ -108,8 +130,8 @@ def _settle_listing(folder: Path) -> None:
     content["paths"] = [entry for entry in content["paths"] if not LINK_SCRIPT.fullmatch(entry["_path"])]
     for entry in content["paths"]:
         name = entry["_path"]
-        path = f"{folder}/{name}"
-        if name.startswith("/") or ".." in name.split("/") or not os.path.lexists(path):
+        path = f"{folder}/{_inside(name)}"
+        if not os.path.lexists(path):
             raise ValueError(f"it lists {name}, which it does not hold")
         size = os.lstat(path).st_size
         if entry.setdefault("size_in_bytes", size) != size and not os.path.islink(path):
