@@ -58,6 +58,7 @@ def at_scale(work: Path, scale: int, count: int, outer: dict[str, str]) -> dict[
             "torch==2.5.1",
             "torchvision==0.20.1",
             "bitsandbytes==0.45.5",
+            "setuptools",
         ],
     ):
         measure.timed(command, outer, folder)

@@ -30,12 +30,12 @@ def _resident(pid: int) -> int:
 
 
 def timed(command: Sequence[object], env: dict[str, str], cwd: Path, codes: tuple[int, ...] = (0,)) -> Sample:
-    """Memory is sampled every 50 ms, so a shorter run has none."""
+    """Memory is sampled every 50 ms at first, so a shorter run has none."""
     peak, ended = 0, threading.Event()
 
     def watch() -> None:
         nonlocal peak
-        while not ended.wait(0.05):
+        while not ended.wait(0.2 if time.perf_counter() - started > 1 else 0.05):
             peak = max(peak, _resident(child.pid))
 
     with tempfile.TemporaryFile("w+") as log:

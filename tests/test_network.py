@@ -1,6 +1,7 @@
 """Networks as they are: conda's settings, logins, dropped connections, and none at all."""
 
 import base64
+import random
 import shutil
 import ssl
 import statistics
@@ -11,8 +12,8 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from cudaenv.conda import pacing
-from tests.support.packages import put
+from cudaenv.conda import fetch, pacing
+from tests.support.packages import archive, channel, put, record
 from tests.support.server import Server
 
 ADD = ("add", "11.8", "-p", "env", "--profile", "runtime")
@@ -225,3 +226,35 @@ def test_more_connections_are_kept_only_where_they_help(monkeypatch, limit, wide
             advance(50_000_000 * (pacer.width if limit == "connection" else 1))
             widths.append(pacer.width)
     assert max(widths) == widest and statistics.mode(widths) == (4 if limit == "connection" else 1)
+
+
+@pytest.fixture(scope="module")
+def large_archive():
+    """Large enough to be unpacked while it arrives."""
+    entry, ballast = record("cuda-libraries", "14.0.0"), random.Random(0).randbytes(fetch.LARGE + 1_000_000)
+    return entry, archive(entry, {"share/ballast": ballast}), ballast
+
+
+@pytest.mark.parametrize("trouble", ["none", "drop", "restart", "tampered", "gone"])
+def test_unpacking_while_downloading_publishes_only_verified_bytes(user, editable, large_archive, trouble):
+    entry, content, ballast = large_archive
+    channel(editable.root / "nvidia/label/cuda-14.0.0", [(entry, content)], sha256=False)
+    other = archive(entry, {"share/ballast": ballast[::-1]}) if trouble in ("restart", "tampered") else content
+
+    def misbehave(handler):
+        time.sleep(0.3)
+        first = len(editable.downloads()) == 1
+        if trouble == "gone" and not first:
+            return handler.answer(500)
+        if trouble == "restart":
+            del handler.headers["Range"]
+        limit = 15_000_000 if first and trouble in ("drop", "restart", "gone") else None
+        return handler.serve(handler.path, limit, lambda body: other if first else body)
+
+    editable.faults[".bz2"] = misbehave
+    outcome = user.json("add", "14.0", "-p", "env", "--profile", "runtime", code=None)
+    if trouble in ("tampered", "gone"):
+        assert outcome["error"]["code"] == {"tampered": "bad-hash", "gone": "network"}[trouble]
+        assert not list(Path(user.env["CUDAENV_CACHE_DIR"]).glob("*/cuda-libraries*/share"))
+    else:
+        assert (user.folder / "env/opt/cudaenv/toolkits/14.0/share/ballast").read_bytes() == ballast

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TypeVar
 
 from cudaenv import dirs, events, files, locks
 from cudaenv.conda import cache
+from cudaenv.conda.arriving import Arriving
 from cudaenv.conda.pacing import Pacer
 from cudaenv.conda.web import Absent, Web
 from cudaenv.errors import CudaenvError
@@ -21,6 +23,8 @@ from cudaenv.state import Package
 T = TypeVar("T")
 R = TypeVar("R")
 Urls = Callable[[Package], list[str]]
+Count = Callable[[int], None]
+Listing = dict[str, list[int]]
 DOWNLOADS, LARGE = 4, 20_000_000
 GRACE = 2.0
 
@@ -64,7 +68,7 @@ def in_parallel(web: Web, work: Callable[[T], R], items: Iterable[T], threads: i
 def download(web: Web, package: Package, urls: list[str], path: Path, advance: Callable[[int], None]) -> str:
     """Fetch the archive to `path` from the first URL that has it, check it, and return its sha256."""
     algorithm, expected = ("sha256", package["sha256"]) if package["sha256"] else ("md5", package["md5"])
-    resumed = path.exists()
+    resumed = path.exists() and path.stat().st_size > 0
     for url in urls:
         try:
             hashes = web.download(url, path, package["size"], sorted({algorithm, "sha256"}), advance)
@@ -90,42 +94,72 @@ def download(web: Web, package: Package, urls: list[str], path: Path, advance: C
 
 def fill(web: Web, packages: list[Package], urls: Urls) -> None:
     """Put `packages` into the cache. Of several processes that want one, the first fetches it."""
-    from cudaenv.conda.unpack import CORES, unpack
-
-    pacer = Pacer(web.check_cancelled)
-    # One bzip2 archive already uses every core; a second covers its serial parts. A zstd archive uses one core.
-    unpacking = {True: threading.Semaphore(2), False: threading.Semaphore(CORES + 1)}
     total = sum(package["size"] for package in packages)
     with (
         events.listener.transfer("Downloading", total) as downloaded,
         events.listener.transfer("Unpacking", total) as unpacked,
     ):
-
-        def bring(package: Package) -> None:
-            key = cache.key(package)
-            archive, folder = cache.scratch() / f"{key}.part", cache.scratch() / key
-            with locks.held(dirs.cache_dir() / "locks" / key, "the package cache"):
-                if cache.held_sha256(package):
-                    downloaded(package["size"])
-                else:
-                    large = package["size"] > LARGE
-                    with pacer.turn(-package["size"]) if large else nullcontext(int) as pace:
-
-                        def advance(count: int) -> None:
-                            downloaded(count)
-                            pace(count)
-
-                        sha256 = download(web, package, urls(package), archive, advance)
-                    try:
-                        with unpacking[package["filename"].endswith(".bz2")]:
-                            files.remove(folder)
-                            listing = unpack(archive, package["filename"], folder, web.check_cancelled)
-                        cache.publish(package, folder, sha256, listing)
-                    finally:
-                        files.remove(folder)
-                    archive.unlink()
-            unpacked(package["size"])
-
         # Largest first, so that the run does not end with one core on a large archive.
         ordered = sorted(packages, key=lambda package: -package["size"])
-        in_parallel(web, bring, ordered, DOWNLOADS + sum(package["size"] > LARGE for package in packages))
+        threads = DOWNLOADS + sum(package["size"] > LARGE for package in packages)
+        in_parallel(web, _Filling(web, urls, downloaded, unpacked).bring, ordered, threads)
+
+
+class _Filling:
+    def __init__(self, web: Web, urls: Urls, downloaded: Count, unpacked: Count) -> None:
+        self.web, self.urls, self.downloaded, self.unpacked = web, urls, downloaded, unpacked
+        self.pacer = Pacer(web.check_cancelled)
+        # One bzip2 archive already uses every core; a second covers its serial parts. A zstd archive uses one core.
+        self.slots = {True: threading.Semaphore(2), False: threading.Semaphore(len(os.sched_getaffinity(0)) + 1)}
+
+    def bring(self, package: Package) -> None:
+        key = cache.key(package)
+        archive, folder = cache.scratch() / f"{key}.part", cache.scratch() / key
+        with locks.held(dirs.cache_dir() / "locks" / key, "the package cache"):
+            if cache.held_sha256(package):
+                self.downloaded(package["size"])
+            else:
+                try:
+                    sha256, listing = self._download(package, archive, folder)
+                    cache.publish(
+                        package, folder, sha256, self._unpack(package, archive, folder) if listing is None else listing
+                    )
+                finally:
+                    files.remove(folder)
+                archive.unlink()
+        self.unpacked(package["size"])
+
+    def _download(self, package: Package, archive: Path, folder: Path) -> tuple[str, Listing | None]:
+        """bzip2 is slow enough to be worth unpacking as it arrives. That result counts only once the hash is right."""
+        large = package["size"] > LARGE
+        with ExitStack() as unpacker:
+            early: list[Listing] = []
+            with self.pacer.turn(-package["size"]) if large else nullcontext(int) as pace:
+                listeners: list[Callable[[int], object]] = [self.downloaded, pace]
+                arriving = Arriving(archive, package["size"])
+
+                def read_along() -> None:
+                    with suppress(Exception):  # the unpacking after the download will meet it again, and report it
+                        early.append(self._unpack(package, arriving, folder))
+
+                def advance(count: int) -> None:
+                    for listener in listeners:
+                        listener(count)
+
+                if large and package["filename"].endswith(".bz2"):
+                    listeners.insert(0, arriving.advance)
+                    thread = threading.Thread(target=read_along, daemon=True)
+                    thread.start()
+                    unpacker.callback(thread.join)
+                    unpacker.push(lambda failed, *_: arriving.abandon() if failed else None)
+                sha256 = download(self.web, package, self.urls(package), archive, advance)
+        return sha256, early[0] if early and not arriving.abandoned else None
+
+    def _unpack(self, package: Package, archive: Path | Arriving, folder: Path) -> Listing:
+        from cudaenv.conda.unpack import unpack
+
+        with self.slots[package["filename"].endswith(".bz2")]:
+            files.remove(folder)
+            if isinstance(archive, Arriving) and archive.arrived == archive.size:
+                archive = archive.path  # the decoder is a quarter faster when it reads the file itself
+            return unpack(archive, package["filename"], folder, self.web.check_cancelled)

@@ -14,6 +14,7 @@ from typing import Any
 
 import zstandard
 
+from cudaenv.conda.arriving import Arriving
 from cudaenv.errors import CudaenvError
 
 CORES = len(os.sched_getaffinity(0))
@@ -27,14 +28,15 @@ DAMAGE = (
 LINK_SCRIPT = re.compile(r"bin/\..*-(pre|post)-(un)?link\.sh")
 
 
-def unpack(archive: Path, filename: str, folder: Path, check: Callable[[], None]) -> dict[str, list[int]]:
+def unpack(archive: Path | Arriving, filename: str, folder: Path, check: Callable[[], None]) -> dict[str, list[int]]:
     """Unpack into `folder`, without link scripts. Return the size and time of each regular file, by name.
 
     `check` is called often, and raises to cancel.
     """
-    writer = _Writer(folder, archive.stat().st_size * GROWTH + ALLOWANCE, check)
+    size = archive.stat().st_size if isinstance(archive, Path) else archive.size
+    writer = _Writer(folder, size * GROWTH + ALLOWANCE, check)
     try:
-        for stream in _streams(archive, filename):
+        for stream in _streams(archive, filename, size):
             with stream, tarfile.TarFile(fileobj=stream) as tar:
                 writer.take(tar, stream)
         writer.make_links()
@@ -106,12 +108,12 @@ def _inside(name: str) -> str:
     return os.path.normpath(name)
 
 
-def _streams(archive: Path, filename: str) -> Iterator[Any]:
+def _streams(archive: Path | Arriving, filename: str, size: int) -> Iterator[Any]:
     if filename.endswith(".tar.bz2"):
         import indexed_bzip2
 
         # Starting its threads costs more than a small archive does.
-        yield indexed_bzip2.open(str(archive), parallelization=CORES if archive.stat().st_size > 500_000 else 1)
+        yield indexed_bzip2.open(archive, parallelization=CORES if size > 500_000 else 1)
         return
     with zipfile.ZipFile(archive) as outer:
         for member in outer.infolist():

@@ -156,6 +156,7 @@ class Web:
                     while (not size or part.size <= size) and (chunk := response.read()):
                         self.check_cancelled()
                         file.write(chunk)
+                        file.flush()  # an unpacker may be reading along
                         part.count(chunk)
 
             if not size or part.size != size:

@@ -55,7 +55,7 @@ class Block:
         """The lines, joined and without borders, that hold this stretch of `squashed`."""
         lines, ends = self._index
         first, last = bisect_right(ends, start), bisect_right(ends, end - 1)
-        skip = max(start - (ends[first - 1] if first else 0) - LONGEST_LINE, 0)  # a line can be megabytes long
+        skip = max(start - (ends[first - 1] if first else 0) - LONGEST_LINE // 4, 0)  # a line can be megabytes long
         chosen = lines[max(first - around, 0) : last + 1 + around]
         texts = (line[skip * (len(line) > 4 * LONGEST_LINE) :][: 4 * LONGEST_LINE] for line in chosen)
         return " ".join(filter(None, (text.decode(errors="replace").strip(BORDERS + " \t\ufeff") for text in texts)))

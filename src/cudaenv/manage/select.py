@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cudaenv import events
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import session
 from cudaenv.prefix import Prefix
@@ -50,7 +51,7 @@ def remove_all(prefix: Prefix) -> list[str]:
     if not prefix.root.exists():
         return []
     tracking.manifest_for(prefix)
-    with session.changing(prefix) as state:
+    with session.changing(prefix) as state, events.listener.step("Removing toolkits and hooks"):
         held = list(state["toolkits"])
         session.clear(prefix, state, session.inspect_or_none(prefix))
         tracking.record(prefix, state, dropped=held)

@@ -37,9 +37,9 @@ def read(path: str | Path) -> DeviceCode:
         names = file.get_section(file.get_shstrndx())
         found = {
             entry
-            for header in elf.section_headers(file)
-            if names.get_string(header["sh_name"]) == ".nv_fatbin"
-            for entry in entries(file.stream.fileno(), header["sh_offset"], header["sh_offset"] + header["sh_size"])
+            for name, _, offset, size in elf.section_table(file)
+            if names.get_string(name) == ".nv_fatbin"
+            for entry in entries(file.stream.fileno(), offset, offset + size)
         }
 
     def having(kind: int, exact: bool) -> frozenset[Version]:

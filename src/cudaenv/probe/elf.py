@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 SHN_UNDEF, STB_GLOBAL, STT_FUNC = 0, 1, 2
+SHT_DYNAMIC, SHT_DYNSYM, SHT_VERDEF, SHT_VERNEED = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE
+SECTION = struct.Struct("<II16xQQ24x")
 
 
 class NotElf(Exception):
     """The file is unreadable, damaged, or not an x86-64 ELF file."""
+
+
+class Section(NamedTuple):
+    name: int  # an offset into the table of names
+    kind: int
+    offset: int
+    size: int
 
 
 class Dynamic(NamedTuple):
@@ -53,7 +61,7 @@ def opened(path: str | Path) -> Iterator[Any]:
 
 def dynamic(path: str | Path) -> Dynamic:
     with opened(path) as elf:
-        tags = [tag for segment in elf.iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
+        tags = [tag for section in _sections(elf, SHT_DYNAMIC) for tag in section.iter_tags()]
 
         def values(field: str) -> list[str]:
             return [getattr(tag, field) for tag in tags if hasattr(tag, field)]
@@ -66,10 +74,10 @@ def dynamic(path: str | Path) -> Dynamic:
 def versions(path: str | Path) -> Versions:
     found = Versions({}, set())
     with opened(path) as elf:
-        for section in _sections(elf, "SHT_GNU_verneed"):
+        for section in _sections(elf, SHT_VERNEED):
             for library, names in section.iter_versions():
                 found.needed.setdefault(library.name, set()).update(name.name for name in names)
-        for section in _sections(elf, "SHT_GNU_verdef"):
+        for section in _sections(elf, SHT_VERDEF):
             found.defined.update(next(names).name for _, names in section.iter_versions())
     return found
 
@@ -78,10 +86,10 @@ def symbols(path: str | Path) -> Symbols:
     """The dynamic symbols. pyelftools takes seconds to parse torch's one by one, so the table is read whole."""
     found = Symbols(set(), set(), set())
     with opened(path) as elf:
-        for section in _sections(elf, "SHT_DYNSYM"):
-            strings = section.stringtable.data()
+        for section in _sections(elf, SHT_DYNSYM):
+            strings = section.stringtable.data().decode("latin-1")
             for offset, info, index in struct.iter_unpack("<IBxH16x", section.data()):
-                name = os.fsdecode(strings[offset : strings.index(0, offset)])
+                name = strings[offset : strings.index("\0", offset)]
                 if index != SHN_UNDEF:
                     found.defined.add(name)
                     if info & 0xF == STT_FUNC:
@@ -91,10 +99,11 @@ def symbols(path: str | Path) -> Symbols:
     return found
 
 
-def _sections(elf: Any, kind: str) -> Iterator[Any]:
-    # Making a section object can parse its whole content (hash tables do), so only the wanted ones are made.
-    return (elf.get_section(index) for index, header in enumerate(section_headers(elf)) if header["sh_type"] == kind)
+def section_table(elf: Any) -> list[Section]:
+    """Read whole, like the symbols: pyelftools' own iteration parses the content of every hash table."""
+    elf.stream.seek(elf["e_shoff"])
+    return [Section(*fields) for fields in SECTION.iter_unpack(elf.stream.read(SECTION.size * elf["e_shnum"]))]
 
 
-def section_headers(elf: Any) -> Iterator[Any]:
-    return (elf._get_section_header(index) for index in range(elf.num_sections()))
+def _sections(elf: Any, kind: int) -> list[Any]:
+    return [elf.get_section(index) for index, section in enumerate(section_table(elf)) if section.kind == kind]

@@ -84,7 +84,8 @@ class Process:
     def mismatches(self, only: Path | None = None) -> Iterator[Mismatch]:
         """Symbol versions that a loaded library (or `only` that one) needs and that the library it got lacks."""
         for needer in (found for found in self.objects.values() if only is None or found.path == str(only)):
-            for name, wanted in versions(needer.path).needed.items():
+            # The system's own libraries fit each other, and are not worth the time.
+            for name, wanted in versions(needer.path).needed.items() if needer.via != "ld.so.cache" else ():
                 if (provider := self.names.get(name)) and (defined := versions(provider.path).defined):
                     yield from (Mismatch(version, needer.path, provider) for version in sorted(wanted - defined))
 
