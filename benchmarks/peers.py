@@ -52,6 +52,8 @@ def link_tree(source: Path, target: Path) -> None:
 
 def cold(tool: Tool, job: Job, mirror: Mirror) -> Sample:
     tool.reset()
+    for path in (mirror.root / job.channel).glob("*/*"):  # else the first tool alone waits for the server's disk
+        subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
     command, before = tool.install(job, job.name), mirror.sent
     sample = measure.timed(command, tool.env, tool.projects)
     sample = sample._replace(fetched=mirror.sent - before, disk=measure.disk(tool.home))

@@ -3,6 +3,7 @@
 import base64
 import random
 import shutil
+import signal
 import ssl
 import statistics
 import time
@@ -235,11 +236,21 @@ def large_archive():
     return entry, archive(entry, {"share/ballast": ballast}), ballast
 
 
-@pytest.mark.parametrize("trouble", ["none", "drop", "restart", "tampered", "gone"])
+@pytest.mark.parametrize("trouble", ["none", "drop", "restart", "tampered", "corrupt", "gone", "ctrl-c"])
 def test_unpacking_while_downloading_publishes_only_verified_bytes(user, editable, large_archive, trouble):
     entry, content, ballast = large_archive
     channel(editable.root / "nvidia/label/cuda-14.0.0", [(entry, content)], sha256=False)
     other = archive(entry, {"share/ballast": ballast[::-1]}) if trouble in ("restart", "tampered") else content
+    if trouble == "corrupt":
+        other = content[:9_000_000] + b"damage" + content[9_000_006:]
+    if trouble == "ctrl-c":
+        editable.faults[".bz2"] = lambda handler: handler.serve(handler.path, 15_000_000) or time.sleep(50)
+        child = user.start("add", "14.0", "-p", "env", "--profile", "runtime")
+        while not list(Path(user.env["CUDAENV_CACHE_DIR"]).glob("partial/*/share/ballast")):
+            time.sleep(0.05)
+        child.send_signal(signal.SIGINT)
+        assert child.communicate(timeout=20)[1].endswith("to go on\n") and child.returncode == 130
+        return
 
     def misbehave(handler):
         time.sleep(0.3)
@@ -253,8 +264,8 @@ def test_unpacking_while_downloading_publishes_only_verified_bytes(user, editabl
 
     editable.faults[".bz2"] = misbehave
     outcome = user.json("add", "14.0", "-p", "env", "--profile", "runtime", code=None)
-    if trouble in ("tampered", "gone"):
-        assert outcome["error"]["code"] == {"tampered": "bad-hash", "gone": "network"}[trouble]
+    if trouble in ("tampered", "corrupt", "gone"):
+        assert outcome["error"]["code"] == ("network" if trouble == "gone" else "bad-hash")
         assert not list(Path(user.env["CUDAENV_CACHE_DIR"]).glob("*/cuda-libraries*/share"))
     else:
         assert (user.folder / "env/opt/cudaenv/toolkits/14.0/share/ballast").read_bytes() == ballast

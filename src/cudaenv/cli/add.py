@@ -21,9 +21,10 @@ def main(arguments: Namespace, output: Output) -> int:
 
     from cudaenv import versions, wants
     from cudaenv.manage import add
+    from cudaenv.manage.wanted import Options
     from cudaenv.optimizer.repair import Wish
 
-    options = add.Options(
+    options = Options(
         version=versions.parse_cuda(arguments.version) if arguments.version is not None else (),
         profile=arguments.profile or "",
         extras=wants.parse_extras(arguments.extras),

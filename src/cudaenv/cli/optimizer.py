@@ -10,6 +10,7 @@ from cudaenv.cli import outcome
 from cudaenv.cli.output import Output
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import add
+from cudaenv.manage.wanted import Options
 from cudaenv.optimizer import repair, rules
 from cudaenv.project import locate
 
@@ -19,5 +20,5 @@ def main(arguments: Namespace, output: Output) -> int:
     if binary and not binary.is_file():
         raise CudaenvError("bad-binary", f"{binary} is not a file", "give the libbitsandbytes_cuda*.so that you built")
     wish = repair.Wish(str(rules.parse_release(arguments.release)) if arguments.release else "", binary=binary)
-    options = add.Options(channel=wants.parse_channel(arguments.channel), optimizer=wish, least="optimizer")
+    options = Options(channel=wants.parse_channel(arguments.channel), optimizer=wish, least="optimizer")
     return outcome.show(add.add(locate.find(arguments.prefix), options, outcome.flags(arguments)), output)

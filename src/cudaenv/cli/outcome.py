@@ -12,12 +12,12 @@ from cudaenv.errors import CudaenvError
 from cudaenv.files import human_size
 
 if TYPE_CHECKING:
-    from cudaenv.manage.add import Flags
     from cudaenv.manage.apply import Outcome
+    from cudaenv.manage.context import Flags
 
 
 def flags(arguments: Namespace) -> Flags:
-    from cudaenv.manage.add import Flags
+    from cudaenv.manage.context import Flags
 
     return Flags(arguments.gpu, arguments.driver, arguments.offline, arguments.dry_run)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 
+from cudaenv.activation import variables
 from cudaenv.cli.outcome import short
 from cudaenv.cli.output import Output
 from cudaenv.manage import select
@@ -20,6 +22,8 @@ def main(arguments: Namespace, output: Output) -> int:
         things = [*(f"CUDA {minor}" for minor in removed), *state["wheels"], "the hooks"]
         things += state["repair"]["placed"] if state["repair"] else []
         lines = [f"{verb} from {where}: {', '.join(things)}" if touched else f"{where} holds nothing of cudaenv's"]
+        if not dry_run and os.environ.get(variables.PREFIX) == str(prefix):
+            lines.append("This shell still has its variables; a new one will not")
     else:
         version = parse_cuda(arguments.version)
         removed = [select.only_match(prefix, version) if dry_run else select.remove(prefix, version)]

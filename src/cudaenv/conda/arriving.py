@@ -12,9 +12,9 @@ from typing import Any
 class Arriving(io.RawIOBase):
     """Reads wait for their bytes. Once abandoned it reads as ended, since a decoder's threads cannot take errors."""
 
-    def __init__(self, path: Path, size: int) -> None:
+    def __init__(self, path: Path, size: int, stop: threading.Event) -> None:
         self.size, self.arrived, self.position, self.abandoned = size, 0, 0, False
-        self.path = path
+        self.path, self.stop = path, stop
         self._changed = threading.Condition()
         self._descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
 
@@ -31,7 +31,8 @@ class Arriving(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         end = min(self.position + len(buffer), self.size)
         with self._changed:
-            self._changed.wait_for(lambda: self.abandoned or self.arrived >= end)
+            while not self._changed.wait_for(lambda: self.abandoned or self.arrived >= end, 0.1):
+                self.abandoned = self.stop.is_set()
         count = 0 if self.abandoned else os.preadv(self._descriptor, [buffer], self.position)
         self.position += count
         return count

@@ -10,6 +10,7 @@ from typing import Any
 from cudaenv import dirs, events, files, locks, process
 from cudaenv.conda import fetch, index
 from cudaenv.conda.channels import Channels
+from cudaenv.conda.parallel import in_parallel
 from cudaenv.conda.web import Web
 from cudaenv.errors import CudaenvError
 from cudaenv.state import Package
@@ -57,7 +58,7 @@ def create(web: Web, channels: Channels) -> Path:
                 url = f"{channels.url(FORGE)}/{package['subdir']}/{package['filename']}"
                 fetch.download(web, package, [url], archives / package["filename"], advance)
 
-            fetch.in_parallel(web, bring, packages, 2 * fetch.DOWNLOADS)
+            in_parallel(web, bring, packages, 2 * fetch.DOWNLOADS)
         with events.listener.step("Installing libmamba"):
             files.remove(private)
             rattler("install", indexes, str(archives), str(private))

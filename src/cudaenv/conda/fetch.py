@@ -4,65 +4,23 @@ from __future__ import annotations
 
 import os
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from queue import SimpleQueue
-from typing import TypeVar
 
 from cudaenv import dirs, events, files, locks
 from cudaenv.conda import cache
 from cudaenv.conda.arriving import Arriving
 from cudaenv.conda.pacing import Pacer
+from cudaenv.conda.parallel import in_parallel
 from cudaenv.conda.web import Absent, Web
 from cudaenv.errors import CudaenvError
 from cudaenv.state import Package
 
-T = TypeVar("T")
-R = TypeVar("R")
 Urls = Callable[[Package], list[str]]
 Count = Callable[[int], None]
 Listing = dict[str, list[int]]
 DOWNLOADS, LARGE = 4, 20_000_000
-GRACE = 2.0
-
-
-def in_parallel(web: Web, work: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
-    """Map `work` over `items`. The first failure, or Ctrl-C, stops the rest."""
-    waiting = deque(enumerate(items))
-    count = len(waiting)
-    done: SimpleQueue[tuple[int, R] | BaseException] = SimpleQueue()
-
-    def serve() -> None:
-        while not web.stop.is_set():
-            try:
-                index, item = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                done.put((index, work(item)))
-            except BaseException as error:
-                done.put(error)
-
-    # Daemon threads, which an executor lacks: one that waits on a dead connection must not keep the user waiting.
-    workers = [threading.Thread(target=serve, daemon=True) for _ in range(min(threads, count))]
-    results: dict[int, R] = {}
-    try:
-        for worker in workers:
-            worker.start()
-        while len(results) < count:
-            if isinstance(outcome := done.get(), BaseException):
-                raise outcome
-            results[outcome[0]] = outcome[1]
-    except BaseException:
-        web.stop.set()
-        deadline = time.monotonic() + GRACE
-        for worker in filter(threading.Thread.is_alive, workers):
-            worker.join(max(deadline - time.monotonic(), 0))
-        raise
-    return [results[index] for index in range(count)]
 
 
 def download(web: Web, package: Package, urls: list[str], path: Path, advance: Callable[[int], None]) -> str:
@@ -121,9 +79,9 @@ class _Filling:
             else:
                 try:
                     sha256, listing = self._download(package, archive, folder)
-                    cache.publish(
-                        package, folder, sha256, self._unpack(package, archive, folder) if listing is None else listing
-                    )
+                    if listing is None:
+                        listing = self._unpack(package, archive, folder)
+                    cache.publish(package, folder, sha256, listing)
                 finally:
                     files.remove(folder)
                 archive.unlink()
@@ -136,7 +94,7 @@ class _Filling:
             early: list[Listing] = []
             with self.pacer.turn(-package["size"]) if large else nullcontext(int) as pace:
                 listeners: list[Callable[[int], object]] = [self.downloaded, pace]
-                arriving = Arriving(archive, package["size"])
+                arriving = Arriving(archive, package["size"], self.web.stop)
 
                 def read_along() -> None:
                     with suppress(Exception):  # the unpacking after the download will meet it again, and report it

@@ -8,6 +8,8 @@ from cudaenv.doctor.scene import Scene
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import add
 from cudaenv.manage.apply import Outcome
+from cudaenv.manage.context import Flags
+from cudaenv.manage.wanted import Options
 from cudaenv.optimizer.repair import Wish
 from cudaenv.probe import resolution
 
@@ -20,7 +22,7 @@ def examine(scene: Scene) -> tuple[Scene, list[Finding]]:
     return fresh, checks.run(fresh)
 
 
-def repair(scene: Scene, findings: list[Finding], channel: str, flags: add.Flags) -> list[Outcome]:
+def repair(scene: Scene, findings: list[Finding], channel: str, flags: Flags) -> list[Outcome]:
     """Links and hooks first; packages only if a library is still missing after that."""
     errors = {finding.id for finding in findings if finding.severity == ERROR}
     remaining = findings
@@ -40,8 +42,6 @@ def repair(scene: Scene, findings: list[Finding], channel: str, flags: add.Flags
         ours = [finding for finding in remaining if finding.fix == FIX]
         if ours and (least == "links" or any(finding.id in NEEDS_PACKAGES for finding in ours)):
             about_optimizer = any("bitsandbytes" in " ".join([finding.message, *finding.evidence]) for finding in ours)
-            options = add.Options(
-                channel=channel, optimizer=Wish() if about_optimizer else None, least=least, judge=judge
-            )
+            options = Options(channel=channel, optimizer=Wish() if about_optimizer else None, least=least, judge=judge)
             outcomes.append(add.add(scene.prefix, options, flags))
     return outcomes

@@ -2,62 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
 
-from cudaenv import events, releases
-from cudaenv.conda.client import Client
+from cudaenv import releases
 from cudaenv.errors import CudaenvError
-from cudaenv.manage import choose, needed, session
-from cudaenv.manage.apply import Change, Context, Outcome, carry_out, check_driver
+from cudaenv.manage.apply import Change, Outcome, carry_out
+from cudaenv.manage.context import Context, Flags, named_target, opened
+from cudaenv.manage.wanted import Options, toolkit_for
 from cudaenv.optimizer import repair
 from cudaenv.prefix import Prefix
-from cudaenv.probe import machine, python
 from cudaenv.project import manifest, tracking, trainers
-from cudaenv.project.manifest import Manifest
-from cudaenv.state import Toolkit, Wishes
-from cudaenv.toolkit import resolve
-from cudaenv.versions import Version, dotted, numbers
-from cudaenv.wants import Request, parse_extras
-
-
-class Flags(NamedTuple):
-    gpu: str = ""
-    driver: str = ""
-    offline: bool = False
-    dry_run: bool = False
-
-
-class Options(NamedTuple):
-    version: Version = ()
-    profile: str = ""  # by default the installed one, else dev
-    extras: tuple[str, ...] = ()
-    channel: str = ""
-    optimizer: repair.Wish | None = None
-    least: str = ""  # keep the toolkit there is, and add no packages ("links"), or what the "optimizer" or "env" lacks
-    for_build: bool = False  # nvcc is a must, and the selection stays
-    judge: Callable[[], None] | None = None
-
-
-@contextmanager
-def opened(prefix: Prefix, flags: Flags) -> Iterator[Context]:
-    """Everything that a change needs to know. The prefix is locked, except for a dry run."""
-    prefix.check_writable()
-    holding = nullcontext(prefix.read()) if flags.dry_run else session.changing(prefix)
-    with holding as state, Client(flags.offline) as client:
-        target = machine.target(flags.gpu, flags.driver, state["wishes"])
-        yield Context(prefix, state, python.inspect(prefix), target, client, flags.dry_run)
-
-
-def named_target(flags: Flags) -> Wishes:
-    wishes = Wishes()
-    if flags.gpu:
-        wishes["gpu"] = flags.gpu
-    if flags.driver:
-        wishes["driver"] = flags.driver
-    return wishes
+from cudaenv.versions import dotted, numbers
 
 
 def add(prefix: Prefix, options: Options, flags: Flags) -> Outcome:
@@ -90,7 +45,7 @@ def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
     if wish and not repair.why_skipped(context.env):
         earlier = (project.wishes if project else state["wishes"]).get("release")
         wish = wish._replace(pin=f"=={earlier}" if earlier else trainers.optimizer_pin(Path.cwd()))
-    toolkit = _toolkit(context, options._replace(optimizer=wish), project)
+    toolkit = toolkit_for(context, options._replace(optimizer=wish), project)
     minor = dotted(numbers(toolkit["requested"])[:2])
     select = (prefix.current() if options.for_build else None) or minor
     change = Change(
@@ -103,86 +58,3 @@ def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
             prefix.write(state)
         tracking.record(prefix, state, [minor], wishes=given)
     return outcome
-
-
-def _toolkit(context: Context, options: Options, project: Manifest | None) -> Toolkit:
-    prefix, state, env, target, client, _ = context
-    versions = choose.candidates(options.version, prefix, state, env, target)
-    if options.least and prefix.current() in state["toolkits"]:
-        versions = [numbers(prefix.find())]
-    for version in versions:
-        request = _request(context, options, version, project)
-        held = state["toolkits"].get(request.minor)
-        if held and request.is_met_by(held) and (options.least or not resolve.lacks_compiler(held)):
-            return _checked(held, options, target, announce=False)
-        if request.profile == "needed" and not (request.needed or request.extras):
-            return resolve.resolve(client, request)  # no packages
-        releases.check_exists(version)
-        check_driver(target, version[0])
-        client.warm_up()
-        try:
-            with events.listener.step(f"Resolving CUDA {dotted(version)}"):
-                toolkit = resolve.resolve(client, request)
-            return _checked(toolkit, options, target, announce=True)
-        except CudaenvError as error:
-            if error.code != "unavailable" or version == versions[-1]:
-                raise
-            events.listener.note(f"{error.message}; trying an older release")
-    raise AssertionError("there is always a candidate")
-
-
-def _request(context: Context, options: Options, version: Version, project: Manifest | None) -> Request:
-    """The options. What they leave open comes from the prefix's toolkit of that minor, else from the project's file."""
-    prefix, state, env, target, _, _ = context
-    base = Request(version, "needed" if options.least else "dev")
-    if held := state["toolkits"].get(base.minor):
-        profile = "dev" if held["profile"] == "needed" and not options.least else held["profile"]
-        base = Request(
-            numbers(held["requested"]), profile, tuple(held["extras"]), held["channel"], tuple(held["needed"])
-        )
-    elif project:
-        listed = project.toolkits.get(base.minor, project.defaults._replace(version=version))
-        base = base._replace(channel=listed.channel) if options.least else listed
-    request = Request(
-        base.version if len(version) == 2 else version,
-        options.profile or ("dev" if options.for_build and base.profile != "full" else base.profile),
-        parse_extras([*base.extras, *options.extras]),
-        options.channel or base.channel,
-        () if options.profile else base.needed,
-    )
-    if env and options.least != "links" and (options.least or request.profile == "needed"):
-        same_major = env.cuda[:1] == version[:1]
-        sonames = needed.for_optimizer(env, target, options.optimizer) if same_major else []
-        sonames += needed.for_env(env, version[0]) if options.least != "optimizer" else []
-        specs = needed.packages(prefix, env, sonames, version[0])
-        named = {extra.partition("=")[0] for extra in request.extras}
-        if held and held["profile"] == request.profile != "needed":
-            named |= {package["name"] for package in held["packages"]}
-            specs = set(filter(resolve.is_extra, specs)) if "cudatoolkit" in named else specs
-        specs = {spec for spec in specs if spec.partition("=")[0] not in named}
-        request = request._replace(needed=tuple(sorted({*request.needed, *specs})))
-    return request
-
-
-def _checked(toolkit: Toolkit, options: Options, target: machine.Machine, announce: bool) -> Toolkit:
-    minor = numbers(toolkit["version"])[:2]
-    if not resolve.has_nvcc(toolkit["packages"]):
-        message = f"{toolkit['source']} has CUDA {dotted(minor)} as libraries only: there is no nvcc"
-        if options.for_build:
-            raise CudaenvError("nvcc-missing", message, "use --channel nvidia, or a torch for CUDA 12 or newer")
-        if announce and toolkit["profile"] in ("dev", "full"):
-            events.listener.warn(f"{message}. NVIDIA's label has one (--channel nvidia)")
-    check_targets(toolkit, target, must=options.for_build)
-    return toolkit
-
-
-def check_targets(toolkit: Toolkit, target: machine.Machine, must: bool) -> None:
-    minor = numbers(toolkit["version"])[:2]
-    for gpu in target.capabilities if toolkit["packages"] else ():
-        if not releases.compiles_for(minor, gpu):
-            message = f"CUDA {dotted(minor)} cannot compile for compute capability {dotted(gpu)}"
-            if must:
-                raise CudaenvError(
-                    "no-kernel-image", message, f"use {releases.describe_span(gpu)}, with a torch to match"
-                )
-            events.listener.warn(f"{message}; that takes {releases.describe_span(gpu)}")

@@ -7,25 +7,14 @@ from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
 from cudaenv import events, files, releases
-from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import session, verify
+from cudaenv.manage.context import Context
 from cudaenv.optimizer import repair
-from cudaenv.prefix import Prefix
 from cudaenv.probe.machine import Machine
-from cudaenv.probe.python import Env
-from cudaenv.state import Package, State, Toolkit, Wishes
+from cudaenv.state import Package, Toolkit, Wishes
 from cudaenv.toolkit import folders, install, resolve
 from cudaenv.versions import driver_text, numbers
-
-
-class Context(NamedTuple):
-    prefix: Prefix
-    state: State
-    env: Env | None
-    machine: Machine
-    client: Client
-    dry_run: bool
 
 
 class Change(NamedTuple):

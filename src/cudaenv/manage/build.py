@@ -12,7 +12,9 @@ from cudaenv.conda import cache
 from cudaenv.errors import CudaenvError, UsageError, redact
 from cudaenv.inside import startup
 from cudaenv.manage import add, choose, session
-from cudaenv.manage.apply import Context, Outcome
+from cudaenv.manage.apply import Outcome
+from cudaenv.manage.context import Context, Flags, named_target, opened
+from cudaenv.manage.wanted import Options, check_targets
 from cudaenv.optimizer import distributions, package, repair
 from cudaenv.prefix import Prefix
 from cudaenv.probe import python
@@ -37,10 +39,10 @@ class Built(TypedDict):
 
 
 def build(
-    prefix: Prefix, wanted: Build, channel: str, flags: add.Flags, rebuild: bool = False, remember: bool = True
+    prefix: Prefix, wanted: Build, channel: str, flags: Flags, rebuild: bool = False, remember: bool = True
 ) -> Built:
     tracking.manifest_for(prefix)
-    with add.opened(prefix, flags) as context:
+    with opened(prefix, flags) as context:
         _, state, env, machine, client, _ = context
         origin = source.identify(wanted["source"], client.settings.offline)
         if not machine.gpus:
@@ -75,7 +77,7 @@ def build(
     return built
 
 
-def _toolkit(context: Context, channel: str, flags: add.Flags) -> tuple[str, Outcome | None]:
+def _toolkit(context: Context, channel: str, flags: Flags) -> tuple[str, Outcome | None]:
     """The minor to build with, and what had to be added for it."""
     prefix, state, env, machine, _, _ = context
     version = choose.candidates((), prefix, state, env, machine)[0]
@@ -86,9 +88,9 @@ def _toolkit(context: Context, channel: str, flags: add.Flags) -> tuple[str, Out
         and prefix.view(dotted(version)).is_dir()
         and not resolve.lacks_compiler(held)
     ):
-        add.check_targets(held, machine, must=True)
+        check_targets(held, machine, must=True)
         return dotted(version), None
-    added = add.add_to(context, add.Options(channel=channel, for_build=True), flags)
+    added = add.add_to(context, Options(channel=channel, for_build=True), flags)
     return added["cuda"], added
 
 
@@ -121,7 +123,7 @@ def _install(context: Context, results: list[Path], built: Built) -> None:
     session.finish(prefix, state)
 
 
-def _remember(context: Context, wanted: Build, origin: source.Source, flags: add.Flags) -> Build:
+def _remember(context: Context, wanted: Build, origin: source.Source, flags: Flags) -> Build:
     """Record the build with the prefix's request. Return it as a later `sync` in this folder will read it."""
     prefix, state = context.prefix, context.state
     if origin.kind == "git":
@@ -129,9 +131,9 @@ def _remember(context: Context, wanted: Build, origin: source.Source, flags: add
     else:
         stored, portable = wanted | {"source": origin.place}, wanted | {"source": os.path.relpath(origin.place)}
     others = [other for other in state["wishes"].get("builds", []) if other["source"] != stored["source"]]
-    state["wishes"] |= add.named_target(flags)
+    state["wishes"] |= named_target(flags)
     state["wishes"]["builds"] = [*others, stored]
     prefix.write(state)
-    tracking.record(prefix, state, wishes=add.named_target(flags) | {"builds": [portable]})
+    tracking.record(prefix, state, wishes=named_target(flags) | {"builds": [portable]})
     approvals.give(stored)
     return portable

@@ -9,8 +9,9 @@ from cudaenv import events, releases
 from cudaenv.conda import cache
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
-from cudaenv.manage import add, needed
+from cudaenv.manage import needed
 from cudaenv.manage.apply import Change, Outcome, carry_out
+from cudaenv.manage.context import Flags, named_target, opened
 from cudaenv.optimizer import repair
 from cudaenv.prefix import Prefix
 from cudaenv.probe import machine, python
@@ -69,7 +70,7 @@ def _complete(client: Client, prefix: Prefix, requests: dict[str, Request], old:
     return Lock(toolkits, old.optimizer or state["wheels"].get("bitsandbytes", ""))
 
 
-def sync(prefix: Prefix, flags: add.Flags, must_be_locked: bool) -> tuple[Outcome, Wishes]:
+def sync(prefix: Prefix, flags: Flags, must_be_locked: bool) -> tuple[Outcome, Wishes]:
     """Make the prefix match the project's files; without them, its own state; without that, its remembered request."""
     folder = Path.cwd()
     path = folder / locate.MANIFEST
@@ -88,7 +89,7 @@ def sync(prefix: Prefix, flags: add.Flags, must_be_locked: bool) -> tuple[Outcom
         if must_be_locked and (stale := _stale(wanted.toolkits, locked)):
             message = f"{locate.LOCK} does not match {locate.MANIFEST} for CUDA {', '.join(stale)}"
             raise CudaenvError("stale-lock", message, "run `cudaenv lock`, and commit the result")
-    with add.opened(prefix, flags) as context:
+    with opened(prefix, flags) as context:
         if wanted:
             for request in wanted.toolkits.values():
                 context.client.channels.name(request.channel)
@@ -106,7 +107,7 @@ def sync(prefix: Prefix, flags: add.Flags, must_be_locked: bool) -> tuple[Outcom
                 "nothing-to-sync", f"no toolkit has been asked for in {prefix}", "run `cudaenv add VERSION`"
             )
         context.client.channels.name(parse_channel(os.environ.get("CUDAENV_CHANNEL", "")))  # it may hold a login
-        wishes = wishes | add.named_target(flags)
+        wishes = wishes | named_target(flags)
         context = context._replace(machine=machine.target(flags.gpu, flags.driver, wishes))
         pin = f"=={locked.optimizer}" if locked.optimizer else trainers.optimizer_pin(folder)
         wish = repair.Wish(wishes.get("release", ""), pin) if wishes.get("optimizer", True) else None

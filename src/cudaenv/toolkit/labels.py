@@ -6,8 +6,8 @@ import re
 
 from cudaenv import releases
 from cudaenv.conda.client import Client
-from cudaenv.conda.fetch import in_parallel
 from cudaenv.conda.index import Index
+from cudaenv.conda.parallel import in_parallel
 from cudaenv.errors import CudaenvError
 from cudaenv.versions import Version, dotted, numbers
 
