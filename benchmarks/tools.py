@@ -29,6 +29,7 @@ class Tool:
         }
         caches = dict.fromkeys(("CUDAENV_CACHE_DIR", "CONDA_PKGS_DIRS", "PIXI_CACHE_DIR"), str(self.cache))
         self.env = {**kept, **caches, "HOME": str(self.home), "MAMBA_ROOT_PREFIX": str(self.home / "root")}
+        self.env.update(CC="gcc", CXX="g++")  # cuda-nvcc's activation script fails without them
         self.env.update({"MAMBA_SSL_VERIFY": kept["SSL_CERT_FILE"]} if "SSL_CERT_FILE" in kept else {})
         self.env.update({"CONDA_CHANNEL_ALIAS": alias} if alias else {})
         self.env.update(CONDA_NO_PLUGINS="false", CONDA_NOTIFY_OUTDATED_CONDA="false", CONDA_NUMBER_CHANNEL_NOTICES="0")
