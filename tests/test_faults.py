@@ -121,6 +121,39 @@ def test_a_failing_first_add_does_not_trip_one_that_waits(user, server):
     assert failing.communicate() and failing.returncode == 1
 
 
+def test_use_waits_for_a_running_add_and_has_the_last_word(user, server):
+    for version in ("11.8", "12.4"):
+        user("add", version, "-p", "env", *RUNTIME)
+    server.requests.clear()
+    server.faults["cuda-12.6"] = lambda handler: time.sleep(0.3) or False
+    child = user.start("add", "12.6", "-p", "env", *RUNTIME)
+    while not server.requests:
+        time.sleep(0.01)
+    assert "Waiting" in user("use", "11.8", "-p", "env").stderr
+    assert child.communicate() and child.returncode == 0
+    assert os.readlink(user.folder / "env/opt/cudaenv/current") == "views/11.8"
+
+
+@pytest.mark.parametrize("removed", ["11.8", "--all"])
+def test_use_that_is_overtaken_by_remove_leaves_no_dead_selection(user, removed):
+    for version in ("11.8", "12.4"):
+        user("add", version, "-p", "env", *RUNTIME)
+    overtaken = f"""
+import subprocess, sys
+from cudaenv.cli.main import main
+from cudaenv.prefix import Prefix
+def select(*arguments, real=Prefix.select):
+    Prefix.select = real
+    subprocess.run([sys.executable, "-m", "cudaenv", "remove", "{removed}", "-p", "env"], check=True)
+    return real(*arguments)
+Prefix.select = select
+sys.exit(main(["use", "11.8", "-p", "env"]))
+"""
+    assert "has no CUDA 11.8" in user.run(sys.executable, "-c", overtaken, code=1).stderr
+    current = user.folder / "env/opt/cudaenv/current"
+    assert os.readlink(current) == "views/12.4" if removed == "11.8" else not current.parent.exists()
+
+
 @pytest.mark.parametrize("damage", ["truncate", "alter", "delete"])
 def test_a_damaged_cache_file_is_fetched_again(user, server, damage):
     user("add", "11.8", "-p", "one", *RUNTIME)

@@ -106,7 +106,7 @@ def test_a_recreated_env_is_restored_from_its_remembered_request(user, server):
     [
         ("format = 1", "format = 2", "newer-format"),
         ('build = "0"', 'build = "../x"', "bad-lock"),
-        ("[[toolkits]]", "<<<<<<< HEAD", "bad-lock"),
+        (r"\[\[toolkits]]", "<<<<<<< HEAD", "bad-lock"),
         (r'sha256 = "\w{4}', 'sha256 = "0000', "bad-hash"),
     ],
 )

@@ -7,20 +7,36 @@ from cudaenv.errors import CudaenvError
 from cudaenv.manage import session
 from cudaenv.prefix import Prefix
 from cudaenv.project import tracking
+from cudaenv.state import State
 from cudaenv.versions import Version
 
 
 def use(prefix: Prefix, version: Version) -> tuple[str, bool]:
-    """Select a toolkit. Return its minor, and whether it was not selected before."""
+    """Select a toolkit. Return its minor, and whether it was not selected before.
+
+    Loading filelock takes longer than all the rest, so a prefix at rest is switched without it. A command that starts
+    later sees the new selection; if one started meanwhile, the switch is made again in its turn.
+    """
+    was, seen = prefix.current(), prefix.read()
     prefix.find(version)
-    tracking.manifest_for(prefix)
-    with session.changing(prefix) as state:
-        minor = prefix.find(version)
-        if not prefix.view(minor).is_dir():
-            raise CudaenvError("not-installed", f"the files of CUDA {minor} are missing", "run `cudaenv sync`")
-        changed = prefix.select(minor)
-        tracking.record(prefix, state, [minor])
-    return minor, changed
+    prefix.check_writable()
+    unlocked = not tracking.manifest_for(prefix) and session.is_at_rest(prefix)
+    if unlocked:
+        minor = _switch(prefix, seen, version)
+        if session.is_at_rest(prefix) and prefix.read() == seen:
+            return minor, minor != was
+    with session.changing(prefix, mend=unlocked) as state:
+        minor = _switch(prefix, state, version)
+    return minor, minor != was
+
+
+def _switch(prefix: Prefix, state: State, version: Version) -> str:
+    minor = prefix.find(version)
+    if not prefix.view(minor).is_dir():
+        raise CudaenvError("not-installed", f"the files of CUDA {minor} are missing", "run `cudaenv sync`")
+    prefix.select(minor)
+    tracking.record(prefix, state, [minor])
+    return minor
 
 
 def remove(prefix: Prefix, version: Version) -> str:

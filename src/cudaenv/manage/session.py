@@ -1,6 +1,7 @@
 """Holding a prefix for a change, and finishing a change that was cut short.
 
 `state.json` is the commit point. A `pending` file beside it says that the rest may not match it yet.
+A `busy` file says that someone holds the lock, for `use`, which takes none.
 """
 
 from __future__ import annotations
@@ -21,12 +22,23 @@ CLEAR = "clear"
 
 
 @contextmanager
-def changing(prefix: Prefix) -> Iterator[State]:
+def changing(prefix: Prefix, mend: bool = False) -> Iterator[State]:
+    """`mend` first makes the prefix match its state, as after an interruption."""
     with prefix.locked() as state:
-        if (pending := prefix.root / "pending").exists():
-            events.listener.note("Finishing a change that was interrupted")
-            _recover(prefix, state, pending.read_text())
-        yield state
+        try:
+            (prefix.root / "busy").touch()
+            if (pending := prefix.root / "pending").exists():
+                events.listener.note("Finishing a change that was interrupted")
+                _recover(prefix, state, pending.read_text())
+            elif mend:
+                _recover(prefix, state, "")
+            yield state
+        finally:
+            files.remove(prefix.root / "busy")
+
+
+def is_at_rest(prefix: Prefix) -> bool:
+    return not any((prefix.root / name).exists() for name in ("busy", "pending"))
 
 
 def begin(prefix: Prefix, goal: str) -> None:
@@ -68,7 +80,7 @@ def clear(prefix: Prefix, state: State, env: Env | None) -> None:
     hooks.remove(prefix, state)
     state.update(toolkits={}, wishes={}, wheels={}, edited=[])  # type: ignore[call-arg]
     last = ["state.copy", "state.json", "pending"]
-    for name in [*(name for name in files.listdir(prefix.root) if name not in (".lock", *last)), *last]:
+    for name in [*(name for name in files.listdir(prefix.root) if name not in (".lock", "busy", *last)), *last]:
         files.remove(prefix.root / name)
 
 
