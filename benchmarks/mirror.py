@@ -21,6 +21,7 @@ from cudaenv.wants import Request
 from tests.support.replica import LABELS
 
 LABEL = "nvidia/label/cuda-11.8.0"
+AS_PUBLISHED = "as-published"  # a second alias, where cuda-nvcc brings conda-forge's compilers
 ONE_ARCHIVE = "cudatoolkit 11.7.0 hd8887f6_10"
 
 
@@ -40,23 +41,27 @@ def copy_from_forge(client: Client, root: Path) -> None:
     indexes = client.indexes("conda-forge")
     packages = resolve.resolve(client, Request((12, 4), "dev", channel="conda-forge"))["packages"]
     pins = ["{name} {version} {build}".format(**package) for package in packages]
-    packages += client.solve([indexes], [ONE_ARCHIVE], [], pins, resolve.platform()).packages
+    platform = {**resolve.platform(), "__glibc": "2.28"}  # what pixi assumes
+    for specs in ([ONE_ARCHIVE], pins):
+        packages += client.solve([indexes], specs, [], pins, platform).packages
     real = {}
     for index in indexes:
         content = json.loads(Path(index.path).read_bytes())
         real.update({**content["packages"], **content["packages.conda"]})
-    records = {
-        p["filename"]: {**real[p["filename"]], "filename": p["filename"], "subdir": p["subdir"]} for p in packages
-    }
-    for record in records.values():  # cudaenv uses the system's compiler, so no tool is made to fetch one
+    named = {package["filename"]: package for package in packages}
+    records = [{**real[name], "filename": name, "subdir": package["subdir"]} for name, package in named.items()]
+    channel = root / "conda-forge"
+    write_index(root / AS_PUBLISHED / "conda-forge", records)
+    (root / AS_PUBLISHED / "nvidia").symlink_to("../nvidia")
+    for record in records:  # cudaenv uses the system's compiler, so here no tool is made to fetch one
         record["depends"] = [
             spec for spec in record.get("depends", []) if not spec.startswith(("gcc_", "gxx_", "sysroot"))
         ]
-    write_index(root / "conda-forge", list(records.values()))
-    for package in packages:
+    write_index(channel, records)
+    for package in named.values():
         name = f"{package['subdir']}/{package['filename']}"
-        url = f"{client.channels.url('conda-forge')}/{name}"
-        fetch.download(client.web, package, [url], root / "conda-forge" / name, lambda _: None)
+        fetch.download(client.web, package, [f"{client.channels.url('conda-forge')}/{name}"], channel / name, int)
+        os.link(channel / name, root / AS_PUBLISHED / "conda-forge" / name)
 
 
 def repack_label(client: Client, root: Path) -> None:

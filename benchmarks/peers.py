@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import measure
 from benchmarks.measure import Sample, duration, megabytes
-from benchmarks.mirror import LABEL, Mirror
+from benchmarks.mirror import AS_PUBLISHED, LABEL, Mirror
 from benchmarks.tools import Job, Tool
 from cudaenv import recipes
 
@@ -29,7 +29,8 @@ COLD = {
     "label-link": ("Label at 50 MB/s", LABEL_JOB, 50e6),
     "conda-link": ("`.conda` at 50 MB/s", CONDA_JOB, 50e6),
 }
-ROWS = [*COLD, "warm"]
+WARM = {"warm": ("", ""), "warm-published": (", as published", f"/{AS_PUBLISHED}")}
+ROWS = [*COLD, *WARM]
 
 
 def report(title: str, samples: dict[str, Sample], rate: float = 0) -> None:
@@ -91,7 +92,7 @@ def run(root: Path, work: Path, rows: list[str], names: list[str], count: int) -
         mirror.rate = rate
         report(title, {tool.name: measure.median(lambda: cold(tool, job, mirror), count) for tool in tools}, rate)  # noqa: B023
     mirror.rate = 0
-    if "warm" in rows:
-        results = {tool.name: warm(tool, 4 * count + 2) for tool in tools}
+    for suffix, folder in (WARM[row] for row in rows if row in WARM):
+        results = {name: warm(Tool(name, work, mirror.url + folder), 4 * count + 2) for name in names}
         for title in results[names[0]]:
-            report(title, {name: found[title] for name, found in results.items()})
+            report(title + suffix, {name: found[title] for name, found in results.items()})
