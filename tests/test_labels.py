@@ -6,8 +6,9 @@ import os
 
 import pytest
 
+from cudaenv.conda import linking
 from tests.support import replica
-from tests.support.packages import put, record
+from tests.support.packages import archive, channel, put, record
 
 
 def installed(user, minor):
@@ -176,3 +177,30 @@ def test_a_mirror_of_many_releases_does_not_drift(user, editable):
     assert {
         name: version for name, version in versions(user, "11.8").items() if name in expected
     }.items() <= expected.items()
+
+
+def test_only_packages_that_touch_no_other_are_linked_side_by_side(user, editable, monkeypatch):
+    def many(folder, content=b"x"):
+        return {f"{folder}/{number}.h": content for number in range(linking.MANY)}
+
+    payloads = {
+        "apart": many("include/apart"),
+        "other": many("include/other"),
+        "small": {"include/real/kept.h": b"x", "include/alias": "real", "include/shared/0.h": b"small"},
+        "through": many("include/alias"),
+        "sharing": many("include/shared", b"large"),
+    }
+    listed = [(record(name, "1"), payload) for name, payload in payloads.items()]
+    listed.append((record("cuda-libraries", "14.0.0", payloads), {}))
+    channel(
+        editable.root / "nvidia/label/cuda-14.0.0", [(entry, archive(entry, files)) for entry, files in listed], False
+    )
+    user("add", "14.0", "-p", "env", "--profile", "runtime", "--no-optimizer")
+    toolkit = user.folder / "env/opt/cudaenv/toolkits/14.0"
+    counts = {folder.name: len(os.listdir(folder)) - linking.MANY for folder in (toolkit / "include").iterdir()}
+    assert counts == {"apart": 0, "other": 0, "real": 1, "alias": 1, "shared": 0}
+    assert (toolkit / "include/alias").is_symlink() and (toolkit / "include/shared/0.h").read_text() == "large"
+    assert len(list(toolkit.glob("conda-meta/*.json"))) == len(listed)
+    monkeypatch.setenv("CUDAENV_CACHE_DIR", user.env["CUDAENV_CACHE_DIR"])
+    _, *apart = linking.groups(installed(user, "14.0"))
+    assert sorted(entry.name.split("-")[0] for [entry] in apart) == ["apart", "other"]

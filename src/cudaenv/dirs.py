@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
+from functools import cache
 from pathlib import Path
 
 WSL = "/usr/lib/wsl/lib"  # where Windows puts its driver
@@ -13,6 +14,11 @@ def cache_dir() -> Path:
     """Everything here can be fetched or computed again."""
     if chosen := os.environ.get("CUDAENV_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
+    return _usual_cache_dir()
+
+
+@cache
+def _usual_cache_dir() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("cudaenv")

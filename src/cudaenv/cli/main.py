@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import importlib
 import os
 import sys
@@ -20,6 +22,9 @@ HINTS = {
 
 
 def main(words: list[str] | None = None) -> int:
+    # Looking for cycles among freshly imported modules, and again at exit, is a fifth of a quick command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     words = sys.argv[1:] if words is None else words
     output = Output(as_json="--json" in words[: words.index("--") if "--" in words else None])
     try:

@@ -120,6 +120,7 @@ class Client:
             raise Unsolvable("\n".join(answer["problems"][:4]))
         return Solution(**answer)
 
-    def link(self, entries: list[Path], staging: Path, final: Path) -> None:
+    def link(self, groups: list[list[Path]], staging: Path, final: Path) -> None:
+        entries = [list(map(str, group)) for group in groups if group]
         with tempfile.TemporaryDirectory(prefix="cudaenv-") as scratch:
-            self._call("link", entries=list(map(str, entries)), staging=str(staging), final=str(final), scratch=scratch)
+            self._call("link", groups=entries, staging=str(staging), final=str(final), scratch=scratch)

@@ -11,6 +11,8 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import libmambapy as mamba
@@ -94,22 +96,8 @@ class Worker:
         subdir = package.package_url.split("/")[-2]
         return {**{field: getattr(package, field) for field in fields}, "build": package.build_string, "subdir": subdir}
 
-    def link(self, entries: list[str], staging: str, final: str, scratch: str) -> None:
-        """Link cache entries into `staging`, written for use once it is renamed to `final`."""
-        actions = []
-        for entry in entries:
-            with open(f"{entry}/info/repodata_record.json", "rb") as file:
-                record = json.load(file)
-            stem = record["fn"].removesuffix(".conda").removesuffix(".tar.bz2")
-            # libmamba looks for an entry in the first place before 2.6, and in the second since.
-            for folder in (scratch, f"{scratch}/file/cudaenv/{record['subdir']}"):
-                os.makedirs(folder, exist_ok=True)
-                os.symlink(entry, f"{folder}/{stem}")
-            same = {key: record[key] for key in ("name", "version", "channel", "filename", "size", "md5", "sha256")}
-            package = specs.PackageInfo(
-                build_string=record["build"], platform=record["subdir"], package_url=record["url"], **same
-            )
-            actions.append(solver.Solution.Install(package))
+    def link(self, groups: list[list[str]], staging: str, final: str, scratch: str) -> None:
+        """Link cache entries into `staging`, written for use once it is renamed to `final`. Groups run side by side."""
         os.makedirs(f"{staging}/conda-meta")
         context = self.context
         context.pkgs_dirs = [scratch]
@@ -124,13 +112,66 @@ class Worker:
         channels = mamba.ChannelContext.make_conda_compatible(context)
         caches = mamba.MultiPackageCache(context.pkgs_dirs, context.validation_params)
         database = libsolv.Database(channels.params())
-        transaction = mamba.Transaction(context, database, solver.Request([]), solver.Solution(actions), caches)
-        if not transaction.execute(context, channels, mamba.PrefixData(staging, channels)):
-            raise RuntimeError("the transaction did not finish")
+        installed = mamba.PrefixData(staging, channels)  # read now, while no group is writing to it
+
+        def run(entries: list[str]) -> None:
+            solution = solver.Solution([self._installing(entry, scratch) for entry in entries])
+            transaction = mamba.Transaction(context, database, solver.Request([]), solution, caches)
+            if not transaction.execute(context, channels, installed):
+                raise RuntimeError("the transaction did not finish")
+
+        waits = [_forked(partial(run, group)) for group in groups[1:]]
+        try:
+            run(groups[0])
+        finally:
+            failures = [failure for wait in waits if (failure := wait())]
+        if failures:
+            raise RuntimeError(failures[0])
+
+    def _installing(self, entry: str, scratch: str) -> Any:
+        with open(f"{entry}/info/repodata_record.json", "rb") as file:
+            record = json.load(file)
+        stem = record["fn"].removesuffix(".conda").removesuffix(".tar.bz2")
+        # libmamba looks for an entry in the first place before 2.6, and in the second since.
+        for folder in (scratch, f"{scratch}/file/cudaenv/{record['subdir']}"):
+            os.makedirs(folder, exist_ok=True)
+            os.symlink(entry, f"{folder}/{stem}")
+        same = {key: record[key] for key in ("name", "version", "channel", "filename", "size", "md5", "sha256")}
+        package = specs.PackageInfo(
+            build_string=record["build"], platform=record["subdir"], package_url=record["url"], **same
+        )
+        return solver.Solution.Install(package)
+
+
+def _forked(work: Callable[[], None]) -> Callable[[], str]:
+    """Start `work` in a child. The function returned waits for it, and says what went wrong, if anything."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            _die_with_parent()
+            work()
+            os._exit(0)
+        except Exception as error:
+            os.write(writing, str(error).encode())
+        finally:
+            os._exit(1)
+    os.close(writing)
+
+    def wait() -> str:
+        with open(reading) as pipe:
+            said = pipe.read()
+        return (said or "a linking process died") if os.waitpid(child, 0)[1] else ""
+
+    return wait
+
+
+def _die_with_parent() -> None:
+    """Never write to a prefix whose lock is gone."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def main() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # never write to a prefix whose lock is gone
+    _die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libmamba prints past sys.stdout

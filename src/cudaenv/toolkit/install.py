@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudaenv import dirs, events, files
-from cudaenv.conda import cache, fetch
+from cudaenv.conda import cache, fetch, linking
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.files import human_size
@@ -88,10 +88,7 @@ def link(client: Client, packages: list[Package], missing: list[Package], stagin
         if missing:
             download(client, missing)
         with events.listener.step(f"Linking {len(packages)} packages"):
-            # libmamba hashes whatever a symbolic link leads to in another package, which costs seconds for the links
-            # in the small -dev packages, unless they come first and still dangle.
-            smallest_first = sorted(packages, key=lambda package: package["size"])
-            client.link(list(map(cache.entry, smallest_first)), staging, final)
+            client.link(linking.groups(packages), staging, final)
         for package in packages:
             package["sha256"] = cache.recorded_sha256(package)
 

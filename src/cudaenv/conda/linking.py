@@ -1,0 +1,31 @@
+"""The order in which packages are linked. libmamba spends 60 microseconds on each file, all on one core."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from pathlib import Path
+
+from cudaenv.conda import cache
+from cudaenv.state import Package
+
+MANY = 500  # files, which repay a process of their own
+NOARCH_PYTHON = ("site-packages/", "python-scripts/")  # placed by the Python in the same transaction
+
+
+def groups(packages: list[Package]) -> list[list[Path]]:
+    """The packages' cache entries, in groups that give the same tree when linked side by side."""
+    # libmamba hashes whatever a symbolic link leads to in another package, which costs seconds for the links in the
+    # small -dev packages, unless they come first and still dangle.
+    entries = map(cache.entry, sorted(packages, key=lambda package: package["size"]))
+    listings = {entry: json.loads((entry / "info/paths.json").read_bytes())["paths"] for entry in entries}
+    names = {entry: [listed["_path"] for listed in listing] for entry, listing in listings.items()}
+    owners = Counter(name for held in names.values() for name in held)
+    links = [listed for listing in listings.values() for listed in listing if listed.get("path_type") == "softlink"]
+    moved = (*NOARCH_PYTHON, *(f"{listed['_path']}/" for listed in links))
+    apart = [
+        entry
+        for entry, held in names.items()
+        if len(held) >= MANY and not any(owners[name] > 1 or f"{name}/".startswith(moved) for name in held)
+    ]
+    return [[entry for entry in names if entry not in apart], *([entry] for entry in apart)]
