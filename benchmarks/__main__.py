@@ -22,6 +22,6 @@ with tempfile.TemporaryDirectory(prefix="benchmark-work-", dir=home) as folder:
     if set(arguments.rows) & set(peers.ROWS):
         peers.run(mirror.prepare(home / "benchmark-mirror"), work, arguments.rows, arguments.tools, arguments.runs)
     if "repair" in arguments.rows:
-        repair.run(work, arguments.tools, dict(os.environ))
+        repair.run(work, arguments.tools, arguments.runs, dict(os.environ))
     if "commands" in arguments.rows:
         commands.run(work, max(arguments.runs, 3), dict(os.environ))

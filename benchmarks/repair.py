@@ -2,9 +2,12 @@
 
 import shutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmarks import measure
+from benchmarks.measure import Sample
 from benchmarks.tools import Job, Tool
 from tests.test_torch import CASE_A
 
@@ -22,31 +25,30 @@ def broken_env(folder: Path, env: dict[str, str]) -> None:
         measure.timed(command, env, folder.parent)
 
 
-def run(work: Path, names: list[str], outer: dict[str, str]) -> None:
-    measure.header("Case A, cold cache", "Time", "Disk")
-    ours, env = Tool("cudaenv", work, None), work / "case-a"
+def repaired(tool: Tool, words: list[str], env: Path, outer: dict[str, str]) -> Sample:
+    tool.reset()
+    broken_env(env, outer)
+    sample = measure.timed([tool.program, *words, "-p", env], tool.env, env.parent)
+    measure.timed([env / "bin/python", "-c", CASE_A], tool.env, env.parent)
+    return sample._replace(disk=measure.disk(tool.home, env / "opt"))
+
+
+def installed(tool: Tool, job: Job) -> Sample:
+    tool.reset()
+    return measure.timed(tool.install(job, "env"), tool.env, tool.projects)._replace(disk=measure.disk(tool.home))
+
+
+def run(work: Path, names: list[str], count: int, outer: dict[str, str]) -> None:
+    def report(title: str, tool: Tool, once: Callable[[], Sample]) -> None:
+        sample = measure.median(once, count)
+        measure.row(title, measure.duration(sample.seconds), measure.megabytes(sample.disk))
+        tool.reset()
+
+    measure.header("Case A, cold cache", "Median", "Disk")
+    ours = Tool("cudaenv", work, None)
     for words in (["doctor", "--fix"], ["add", "11.8", "--no-optimizer", "--channel", "conda-forge"]):
-        ours.reset()
-        broken_env(env, outer)
-        sample = measure.timed([ours.program, *words, "-p", env], ours.env, work)
-        measure.timed([env / "bin/python", "-c", CASE_A], ours.env, work)
-        measure.row(
-            f"`cudaenv {' '.join(words[:2])}`",
-            measure.duration(sample.seconds),
-            measure.megabytes(measure.disk(ours.home, env / "opt")),
-        )
-    ours.reset()
+        report(f"`cudaenv {' '.join(words[:2])}`", ours, partial(repaired, ours, words, work / "case-a", outer))
     # conda-forge has cuda-toolkit from 12.0 on; for 11.8 its whole toolkit is cudatoolkit.
-    for job in (
-        Job("a", "conda-forge", ["cudatoolkit=11.8"], []),
-        Job("b", "conda-forge", ["cuda-toolkit=12.4.1"], []),
-    ):
+    for spec in ("cudatoolkit=11.8", "cuda-toolkit=12.4.1"):
         for tool in (Tool(name, work, None) for name in names if name != "cudaenv"):
-            tool.reset()
-            sample = measure.timed(tool.install(job, "env"), tool.env, tool.projects)
-            measure.row(
-                f"{tool.name}, `{job.specs[0]}`",
-                measure.duration(sample.seconds),
-                measure.megabytes(measure.disk(tool.home)),
-            )
-            tool.reset()
+            report(f"{tool.name}, `{spec}`", tool, partial(installed, tool, Job("env", "conda-forge", [spec], [])))
