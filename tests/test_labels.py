@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
+import sys
 
 import pytest
 
 from cudaenv.conda import linking
 from tests.support import replica
-from tests.support.packages import archive, channel, put, record
+from tests.support.packages import archive, channel, library, put, record
 
 
 def installed(user, minor):
@@ -204,3 +205,28 @@ def test_only_packages_that_touch_no_other_are_linked_side_by_side(user, editabl
     monkeypatch.setenv("CUDAENV_CACHE_DIR", user.env["CUDAENV_CACHE_DIR"])
     _, *apart = linking.groups(installed(user, "14.0"))
     assert sorted(entry.name.split("-")[0] for [entry] in apart) == ["apart", "other"]
+
+
+def test_nccl_is_one_that_loads_with_this_machines_libstdcxx(user, editable, tmp_path):
+    script = put(tmp_path / "versions", "GLIBCXX_3.4.99 { future; };")
+    future = put(tmp_path / "future.so", library("libstdc++.so.6", "int future;", f"-Wl,--version-script={script}"))
+    builds = {
+        ("2.20", 3): library("libnccl.so.2", "int old;"),
+        ("2.21", 3): library("libnccl.so.2", "int fitting;"),
+        ("2.30", 99): library("libnccl.so.2", "extern int future; int f(void) { return future; }", str(future)),
+    }
+    listed = [
+        (record("nccl", version, [f"libstdcxx >={gcc}"]), {"lib/libnccl.so.2": built})
+        for (version, gcc), built in builds.items()
+    ]
+    listed += [
+        (record(name, "99"), {f"share/{name}": b""}) for name in ("libstdcxx", "libstdcxx-ng", "libgcc-ng", "ocl-icd")
+    ]
+    channel(editable.root / "conda-forge", [(entry, archive(entry, files)) for entry, files in listed], True)
+    add = ("add", "11.8", "-p", "env", "--profile", "runtime", "--with")
+    load = ("run", "-p", "env", "--", sys.executable, "-c", "import ctypes; ctypes.CDLL('libnccl.so.2').fitting")
+    user(*add, "nccl")
+    user(*load)
+    refused = user.error(*add, "nccl=2.30")
+    assert refused["code"] == "glibcxx-too-old" and "GLIBCXX_3.4.99" in refused["cause"]
+    user(*load)

@@ -13,7 +13,7 @@ from cudaenv.manage.context import Context
 from cudaenv.optimizer import repair
 from cudaenv.probe.machine import Machine
 from cudaenv.state import Package, Toolkit, Wishes
-from cudaenv.toolkit import folders, install, resolve
+from cudaenv.toolkit import folders, install, nccl, resolve
 from cudaenv.versions import driver_text, numbers
 
 
@@ -115,6 +115,8 @@ def _commit(
         state["toolkits"], state["wishes"] = change.toolkits, change.wishes
         outcome["changed"] |= prefix.write(state)
         outcome["changed"] |= session.settle(prefix, state, env, change.select)
+        for minor in costs:
+            nccl.check(prefix, env, minor)
         if job:
             outcome["optimizer"] = job.run()
             outcome["changed"] |= outcome["optimizer"]["status"] == "repaired"

@@ -14,7 +14,7 @@ from cudaenv.conda.index import Index
 from cudaenv.errors import CudaenvError
 from cudaenv.probe import compiler, machine
 from cudaenv.state import Package, Toolkit, is_usable
-from cudaenv.toolkit import labels
+from cudaenv.toolkit import labels, nccl
 from cudaenv.versions import dotted, numbers
 from cudaenv.wants import FORGE, NVIDIA, Request
 
@@ -192,8 +192,14 @@ def _companions(client: Client, request: Request, toolkit: list[Package]) -> lis
         return []
     provided = dict.fromkeys(["cuda-version", "cudatoolkit", "cuda-cudart", "cuda-nvrtc", "libcublas"], request.minor)
     provided.update(platform(), **{package["name"]: package["version"] for package in toolkit})
+    channels = [client.indexes(FORGE)]
+
+    def alone(spec: str, installed: dict[str, str]) -> list[Package]:
+        return client.solve(channels, [spec], [], [], provided | installed).packages
+
+    narrowed = [nccl.fitting(spec, alone) if spec.startswith("nccl") else spec for spec in specs]
     try:
-        packages = client.solve([client.indexes(FORGE)], specs, [], pins, provided).packages
+        packages = client.solve(channels, narrowed, [], pins, provided).packages
     except Unsolvable as error:
         message = f"conda-forge has no {' and '.join(specs)} for CUDA {request.minor}"
         raise CudaenvError(

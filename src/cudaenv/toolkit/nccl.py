@@ -1,0 +1,62 @@
+"""NCCL and libstdc++.
+
+conda-forge compiles NCCL itself, against a new libstdc++. Activation exports none, so NCCL gets the machine's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from cudaenv.conda.client import Unsolvable
+from cudaenv.errors import CudaenvError
+from cudaenv.prefix import Prefix
+from cudaenv.probe import copies, elf, loader
+from cudaenv.probe.python import Env
+from cudaenv.state import Package
+from cudaenv.versions import numbers
+
+NCCL, RUNTIME = "libnccl.so.2", "libstdc++.so.6"
+LAST_GCC = 30  # where the search gives up
+
+
+def _offered(path: str | Path | None) -> set[str]:
+    with suppress(elf.NotElf):
+        return elf.versions(path).defined if path else set()
+    return set()
+
+
+def _system_gcc() -> int:
+    """GLIBCXX_3.4.30 came with GCC 12, and each release has added one, but for GCC 13's two."""
+    names = _offered(loader.system_library(RUNTIME))
+    newest = max((numbers(name.removeprefix("GLIBCXX_"))[2:] for name in names), default=()) or (18,)
+    return newest[0] - (18 if newest[0] < 32 else 19)
+
+
+def fitting(spec: str, solve: Callable[[str, dict[str, str]], list[Package]]) -> str:
+    """`spec`, narrowed to the newest build for this machine's libstdc++, else for the nearest newer one.
+
+    A package names the GCC that built it, and often needs less. `solve` takes a spec and what counts as installed.
+    """
+    for gcc in range(_system_gcc(), LAST_GCC):
+        with suppress(Unsolvable):
+            packages = solve(spec, dict.fromkeys(["libstdcxx", "libstdcxx-ng"], f"{gcc}.99"))
+            return next("{name} {version} {build}".format(**found) for found in packages if found["name"] == "nccl")
+    return spec
+
+
+def check(prefix: Prefix, env: Env | None, minor: str) -> None:
+    """Refuse a toolkit's NCCL that the env would use and could not load."""
+    library = prefix.toolkit(minor) / "lib" / NCCL
+    if not library.exists() or NCCL in copies.in_env(prefix, env):
+        return
+    runtimes = [prefix.path / "lib" / RUNTIME, loader.system_library(RUNTIME)]
+    lacking = elf.versions(library).needed.get(RUNTIME, set()).difference(*map(_offered, runtimes))
+    if lacking:
+        raise CudaenvError(
+            "glibcxx-too-old",
+            "this NCCL needs a newer libstdc++ than the machine and the env have, so nothing was changed",
+            f"leave out --with nccl and `pip install nvidia-nccl-cu{numbers(minor)[0]}`, or use a current conda env",
+            f"{library.resolve().name} needs {', '.join(sorted(lacking))}",
+        )
