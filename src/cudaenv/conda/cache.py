@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from cudaenv import dirs, files, locks
 from cudaenv.state import Package
@@ -52,6 +53,12 @@ def discard(folder: Path) -> None:
     files.remove(folder)
 
 
+def listing(folder: Path) -> list[dict[str, Any]]:
+    """The entry's own list of its files, which libmamba links by."""
+    paths: list[dict[str, Any]] = json.loads((folder / "info/paths.json").read_bytes())["paths"]
+    return paths
+
+
 def intact(folder: Path, thorough: bool = False) -> str:
     """The archive's sha256 if the entry is whole, else "". Only files with a new time are hashed, unless `thorough`."""
     try:
@@ -63,7 +70,7 @@ def intact(folder: Path, thorough: bool = False) -> str:
                 return ""
             if thorough or int(found.st_mtime) != time:
                 suspects.add(name)
-        for listed in json.loads((folder / "info/paths.json").read_bytes())["paths"]:
+        for listed in listing(folder):
             name = listed["_path"]
             if name not in manifest["files"]:
                 os.lstat(f"{folder}/{name}")

@@ -121,6 +121,6 @@ class Client:
         return Solution(**answer)
 
     def link(self, groups: list[list[Path]], staging: Path, final: Path) -> None:
-        entries = [list(map(str, group)) for group in groups if group]
+        entries = [list(map(str, group)) for group in groups]
         with tempfile.TemporaryDirectory(prefix="cudaenv-") as scratch:
             self._call("link", groups=entries, staging=str(staging), final=str(final), scratch=scratch)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from pathlib import Path
 
@@ -18,7 +17,7 @@ def groups(packages: list[Package]) -> list[list[Path]]:
     # libmamba hashes whatever a symbolic link leads to in another package, which costs seconds for the links in the
     # small -dev packages, unless they come first and still dangle.
     entries = map(cache.entry, sorted(packages, key=lambda package: package["size"]))
-    listings = {entry: json.loads((entry / "info/paths.json").read_bytes())["paths"] for entry in entries}
+    listings = {entry: cache.listing(entry) for entry in entries}
     names = {entry: [listed["_path"] for listed in listing] for entry, listing in listings.items()}
     owners = Counter(name for held in names.values() for name in held)
     links = [listed for listing in listings.values() for listed in listing if listed.get("path_type") == "softlink"]
@@ -28,4 +27,5 @@ def groups(packages: list[Package]) -> list[list[Path]]:
         for entry, held in names.items()
         if len(held) >= MANY and not any(owners[name] > 1 or f"{name}/".startswith(moved) for name in held)
     ]
-    return [[entry for entry in names if entry not in apart], *([entry] for entry in apart)]
+    together = [entry for entry in names if entry not in apart]
+    return [group for group in (together, *([entry] for entry in apart)) if group]

@@ -18,20 +18,22 @@ from cudaenv.state import Package
 from cudaenv.versions import numbers
 
 NCCL, RUNTIME = "libnccl.so.2", "libstdc++.so.6"
+SERIES = "GLIBCXX_3.4."
 LAST_GCC = 30  # where the search gives up
 
 
 def _offered(path: str | Path | None) -> set[str]:
-    with suppress(elf.NotElf):
+    try:
         return elf.versions(path).defined if path else set()
-    return set()
+    except elf.NotElf:
+        return set()
 
 
 def _system_gcc() -> int:
     """GLIBCXX_3.4.30 came with GCC 12, and each release has added one, but for GCC 13's two."""
     names = _offered(loader.system_library(RUNTIME))
-    newest = max((numbers(name.removeprefix("GLIBCXX_"))[2:] for name in names), default=()) or (18,)
-    return newest[0] - (18 if newest[0] < 32 else 19)
+    newest = max((int(name.removeprefix(SERIES)) for name in names if name.startswith(SERIES)), default=18)
+    return newest - (18 if newest < 32 else 19)
 
 
 def fitting(spec: str, solve: Callable[[str, dict[str, str]], list[Package]]) -> str:
