@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import commands, mirror, peers, repair
-from cudaenv import dirs
+from cudaenv.system import dirs
 
 ROWS = [*peers.ROWS, "repair", "commands"]
 TOOLS = ["cudaenv", "pixi", "micromamba", "conda"]

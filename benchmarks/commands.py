@@ -11,7 +11,8 @@ from benchmarks import measure
 from benchmarks.mirror import Mirror
 from benchmarks.repair import UV
 from benchmarks.tools import Tool
-from cudaenv import dirs, releases
+from cudaenv.model import releases
+from cudaenv.system import dirs
 from tests.support import replica, standins
 from tests.support.packages import put, record
 

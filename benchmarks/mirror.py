@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from cudaenv import libraries
 from cudaenv.conda import cache, fetch
 from cudaenv.conda.client import Client
+from cudaenv.model import libraries
+from cudaenv.model.wants import Request
 from cudaenv.toolkit import install, resolve
-from cudaenv.wants import Request
 from tests.support.replica import LABELS
 
 LABEL = "nvidia/label/cuda-11.8.0"
@@ -41,7 +41,7 @@ def copy_from_forge(client: Client, root: Path) -> None:
     indexes = client.indexes("conda-forge")
     packages = resolve.resolve(client, Request((12, 4), "dev", channel="conda-forge"))["packages"]
     pins = ["{name} {version} {build}".format(**package) for package in packages]
-    platform = {**resolve.platform(), "__glibc": "2.28"}  # what pixi assumes
+    platform = {**resolve.virtual_packages(), "__glibc": "2.28"}  # what pixi assumes
     for specs in ([ONE_ARCHIVE], pins):
         packages += client.solve([indexes], specs, [], pins, platform).packages
     real = {}

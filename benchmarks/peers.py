@@ -9,7 +9,7 @@ from benchmarks import measure
 from benchmarks.measure import Sample, duration, megabytes
 from benchmarks.mirror import AS_PUBLISHED, LABEL, Mirror
 from benchmarks.tools import Job, Tool
-from cudaenv import recipes
+from cudaenv.model import recipes
 
 DEV = recipes.load("toolkits")["profile"]["dev"]
 LABEL_JOB = Job("label", LABEL, ["cuda-libraries=11.8.0"], ["11.8", "--profile", "runtime", "--channel", "nvidia"])

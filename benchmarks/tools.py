@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import dirs
+from cudaenv.system import dirs
 from tests.support import forge
 
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from cudaenv import dirs
 from cudaenv.conda.client import Client
+from cudaenv.system import dirs
 from tests.support import replica as labels
 from tests.support.server import Server
 from tests.support.user import User

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from cudaenv import recipes
 from cudaenv.cli import parser
+from cudaenv.model import recipes
 from cudaenv.project import manifest
 from tests.support.packages import put
 

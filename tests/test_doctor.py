@@ -8,7 +8,8 @@ import pytest
 
 from cudaenv.doctor import checks
 from cudaenv.doctor.scene import Scene
-from cudaenv.prefix import Prefix
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.prefix import Prefix
 from cudaenv.probe.machine import Gpu, Machine
 from tests.support import standins, wheels
 from tests.support.packages import library, put
@@ -180,7 +181,7 @@ CARD = {"sys/bus/pci/devices/0000:01:00.0/vendor": "0x10de\n", "sys/bus/pci/devi
 def test_the_state_of_the_driver(tmp_path, monkeypatch, files, driver, fault):
     monkeypatch.delenv("NVIDIA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr("cudaenv.probe.loader.cached", dict)
-    monkeypatch.setattr("cudaenv.probe.loader.DEFAULT_FOLDERS", ())
+    monkeypatch.setattr("cudaenv.probe.resolution.PLATFORM", PLATFORM._replace(loader_folders=()))
     for name, text in files.items():
         put(tmp_path / name, text)
     if driver:

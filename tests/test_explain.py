@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudaenv import recipes
 from cudaenv.doctor import explain, logscan
+from cudaenv.model import recipes
 from tests.support.packages import put
 
 ABSENT = "cannot open shared object file: No such file or directory"

@@ -141,7 +141,7 @@ def test_use_that_is_overtaken_by_remove_leaves_no_dead_selection(user, removed)
     overtaken = f"""
 import subprocess, sys
 from cudaenv.cli.main import main
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
 def select(*arguments, real=Prefix.select):
     Prefix.select = real
     subprocess.run([sys.executable, "-m", "cudaenv", "remove", "{removed}", "-p", "env"], check=True)

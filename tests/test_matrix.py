@@ -14,11 +14,11 @@ import pytest
 
 from cudaenv.activation import wiring
 from cudaenv.errors import CudaenvError
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Toolkit
+from cudaenv.model.versions import parse_capabilities
 from cudaenv.optimizer import package, place, plan, rules
-from cudaenv.prefix import Prefix
 from cudaenv.probe import python
-from cudaenv.state import Toolkit
-from cudaenv.versions import parse_capabilities
 from tests.support import forge, standins, wheels
 from tests.support.user import site
 

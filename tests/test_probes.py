@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudaenv import versions
 from cudaenv.activation import shim
 from cudaenv.errors import UsageError
+from cudaenv.model import versions
 from cudaenv.probe import devicecode, elf, resolution
 from tests.support import standins
 from tests.support.packages import library, put

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from cudaenv.model.versions import dotted
 from cudaenv.probe import devicecode
-from cudaenv.versions import dotted
 from tests.support import forge
 from tests.support.packages import put
 from tests.support.user import snapshot
@@ -51,7 +51,7 @@ def flatten(prefix, minor="12.4"):
     put(toolkit / "bin/nvcc.profile", profile)
     (toolkit / "lib64").symlink_to("lib")
     from cudaenv.activation import wiring
-    from cudaenv.prefix import Prefix
+    from cudaenv.model.prefix import Prefix
     from cudaenv.probe import python
 
     wiring.wire(Prefix(prefix), Prefix(prefix).read(), python.inspect(Prefix(prefix)))

@@ -4,7 +4,7 @@ import json
 import random
 from pathlib import Path
 
-from cudaenv import libraries
+from cudaenv.model import libraries
 from tests.support.packages import archive, channel, library, record
 
 LABELS = json.loads((Path(__file__).parents[1] / "data/labels.json").read_text())["labels"]

@@ -6,12 +6,13 @@ import re
 from pathlib import Path
 from shlex import quote
 
-from cudaenv import files, libraries, recipes
 from cudaenv.activation.links import library_folders
+from cudaenv.model import libraries, recipes
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.versions import numbers
 from cudaenv.probe import compiler
-from cudaenv.versions import numbers
+from cudaenv.system import files
 
-BROUGHT_COMPILER = "bin/x86_64-conda-linux-gnu-g++"
 # nvcc reads nvcc.profile beside the name it was called by, so a link to it would not work.
 WRAPPER = """\
 #!/bin/sh
@@ -55,7 +56,7 @@ def entries(toolkit: Path, minor: str) -> dict[str, str | bytes]:
     own, shared = library_folders(toolkit)
     take(own, "lib64")
     take(shared, "lib64", "|".join([*sorted(stems), r"lib(cuda|culibos|nv|lapack_static|metis_static)", "stubs$"]))
-    targets = toolkit / "targets/x86_64-linux"
+    targets = toolkit / PLATFORM.target_folder
     take(targets / "include", "include")
     take(toolkit / "include", "include", "cudnn|nccl" if targets.is_dir() else "")
     take(toolkit / "bin", "bin", recipes.load("toolkits")["packages"]["programs"])
@@ -71,7 +72,7 @@ def entries(toolkit: Path, minor: str) -> dict[str, str | bytes]:
 
 def _compiler(toolkit: Path, minor: str) -> str:
     """The word for `-ccbin`; empty where nvcc's own default is right."""
-    if (toolkit / BROUGHT_COMPILER).exists():
-        return f"$root/toolkits/{minor}/{BROUGHT_COMPILER}"
+    if (toolkit / PLATFORM.compiler_program).exists():
+        return f"$root/toolkits/{minor}/{PLATFORM.compiler_program}"
     name = compiler.accepted(numbers(minor))
     return quote(name) if name and name != "g++" else ""

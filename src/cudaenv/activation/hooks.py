@@ -7,10 +7,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from cudaenv import files, process
 from cudaenv.activation import fish, sh
-from cudaenv.prefix import Prefix
-from cudaenv.state import State
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State
+from cudaenv.system import files, process
 
 HEADER = "# Written by cudaenv (hook format 1). `cudaenv sync` rewrites it; `cudaenv remove --all` removes it.\n"
 BEGIN, END = "# >>> cudaenv >>>", "# <<< cudaenv <<<"

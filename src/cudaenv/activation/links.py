@@ -15,9 +15,10 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import libraries
 from cudaenv.activation.variables import LINK_FOLDERS
-from cudaenv.prefix import Prefix
+from cudaenv.model import libraries
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.prefix import Prefix
 from cudaenv.probe import copies
 from cudaenv.probe.python import Env
 
@@ -38,7 +39,7 @@ class Supply(NamedTuple):
 
 def library_folders(toolkit: Path) -> list[Path]:
     """Both layouts. Where there is a targets folder, lib holds links into it, and the extras."""
-    return [toolkit / "targets/x86_64-linux/lib", toolkit / "lib"]
+    return [toolkit / PLATFORM.target_folder / "lib", toolkit / "lib"]
 
 
 def toolkit_libraries(toolkit: Path, major: int) -> dict[str, Path]:

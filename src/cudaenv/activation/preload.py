@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import os
 
-from cudaenv import libraries
 from cudaenv.activation import shim
 from cudaenv.activation.links import RUNTIME, Supply
 from cudaenv.activation.variables import LINK_FOLDERS
+from cudaenv.model import libraries
 from cudaenv.probe import needs
 
 DRIVER = "libcuda.so"

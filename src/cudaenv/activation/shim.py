@@ -5,6 +5,8 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
+from cudaenv.model.platform import PLATFORM
+
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT, DT_SONAME, DT_RPATH = (
     0,
     1,
@@ -17,7 +19,7 @@ DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT, DT_SONAM
     15,
 )
 PT_LOAD, PT_DYNAMIC, PT_GNU_STACK = 1, 2, 0x6474E551
-ET_DYN, EM_X86_64, READ_WRITE = 3, 62, 6
+ET_DYN, READ_WRITE = 3, 6
 HEADER, SEGMENT, TAG = struct.Struct("<16sHHIQQQIHHHHHH"), struct.Struct("<IIQQQQQQ"), struct.Struct("<qQ")
 NULL_SYMBOL = bytes(24)
 EMPTY_HASH_TABLE = struct.pack("<4I", 1, 1, 0, 0)
@@ -39,10 +41,9 @@ def library(needed: Sequence[str], soname: str = "", rpath: str = "") -> bytes:
     dynamic = b"".join(TAG.pack(*tag) for tag in tags)
     start = names + len(strings)
     size = start + len(dynamic)
+    machine = PLATFORM.elf_machine
     parts = [
-        HEADER.pack(
-            b"\x7fELF\2\1\1", ET_DYN, EM_X86_64, 1, 0, HEADER.size, 0, 0, HEADER.size, SEGMENT.size, 3, 64, 0, 0
-        ),
+        HEADER.pack(b"\x7fELF\2\1\1", ET_DYN, machine, 1, 0, HEADER.size, 0, 0, HEADER.size, SEGMENT.size, 3, 64, 0, 0),
         SEGMENT.pack(PT_LOAD, READ_WRITE, 0, 0, 0, size, size, 0x1000),
         SEGMENT.pack(PT_DYNAMIC, READ_WRITE, start, start, start, len(dynamic), len(dynamic), 8),
         SEGMENT.pack(PT_GNU_STACK, READ_WRITE, 0, 0, 0, 0, 0, 16),  # else glibc makes the stack executable, or refuses

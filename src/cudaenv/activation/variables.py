@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv.dirs import WSL
+from cudaenv.model.platform import PLATFORM
 
 PREFIX, VIEW = "_CUDAENV_PREFIX", "_CUDAENV_VIEW"
 UNSET, SET = "unset", "set:"
@@ -45,7 +45,7 @@ SETTINGS = (
     Setting("CUDACXX", "/bin/nvcc", "bin/nvcc"),
 )
 # kohya_ss adds WSL's driver folder only to an empty LD_LIBRARY_PATH, so whoever fills the variable must add it.
-SEARCHES = (Search("LD_LIBRARY_PATH", LINK_FOLDERS, WSL), Search("PATH", ("bin",), "bin"))
+SEARCHES = (Search("LD_LIBRARY_PATH", LINK_FOLDERS, PLATFORM.wsl_folder), Search("PATH", ("bin",), "bin"))
 
 
 def old(name: str) -> str:

@@ -6,8 +6,8 @@ import os
 from functools import cache
 
 from cudaenv.activation import home, links, preload
-from cudaenv.prefix import Prefix
-from cudaenv.versions import numbers
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.versions import numbers
 
 
 def entries(prefix: Prefix, minor: str, supply: links.Supply, driver_alias: bool) -> dict[str, str | bytes]:

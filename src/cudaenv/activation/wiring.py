@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from cudaenv import files
 from cudaenv.activation import hooks, links, preload, variables, view
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State
 from cudaenv.probe import loader
 from cudaenv.probe.python import Env
-from cudaenv.state import State
+from cudaenv.system import files
 
 
 def wire(prefix: Prefix, state: State, env: Env | None) -> bool:

@@ -7,8 +7,8 @@ import json
 import os
 from pathlib import Path
 
-from cudaenv import dirs, files
-from cudaenv.state import Build
+from cudaenv.model.state import Build
+from cudaenv.system import dirs, files
 
 
 def _mark(build: Build) -> Path:

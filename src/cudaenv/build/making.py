@@ -10,19 +10,20 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import dirs, files, locks, process
-from cudaenv.activation import home, variables
+from cudaenv.activation import variables
 from cudaenv.build import results, running, source, systems, tools
 from cudaenv.build.source import Source
 from cudaenv.build.systems import Aim
 from cudaenv.conda import cache
 from cudaenv.conda.client import Client
-from cudaenv.prefix import Prefix
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Build, Toolkit
+from cudaenv.model.versions import dotted
 from cudaenv.probe import compiler, machine
 from cudaenv.probe.python import Env
-from cudaenv.state import Build, Toolkit
+from cudaenv.system import dirs, files, locks, process
 from cudaenv.toolkit import folders
-from cudaenv.versions import dotted
 
 FLAGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "CMAKE_ARGS")
 FLAGS_OF_NVCC = ("NVCCFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
@@ -36,7 +37,7 @@ class Made(NamedTuple):
 
 def _environment(prefix: Prefix, aim: Aim) -> dict[str, str]:
     environ = {**variables.apply(os.environ, prefix.path, aim.view), **systems.variables(aim)}
-    brought = prefix.toolkit(dotted(aim.cuda)) / home.BROUGHT_COMPILER
+    brought = prefix.toolkit(dotted(aim.cuda)) / PLATFORM.compiler_program
     chosen = str(brought) if brought.exists() else compiler.accepted(aim.cuda) or "g++"
     if chosen != "g++":  # torch and CMake compile and link host code themselves
         environ.setdefault("CXX", chosen)

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from cudaenv.errors import CudaenvError
+from cudaenv.model.versions import Version, dotted
 from cudaenv.probe import devicecode, elf
 from cudaenv.probe.devicecode import DeviceCode
-from cudaenv.versions import Version, dotted
 
 LIBRARY = re.compile(r".*\.so(\.[\d.]+)?")
 

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import dirs, files, process
 from cudaenv.conda.cache import sha256_of
 from cudaenv.errors import CudaenvError, redact
+from cudaenv.system import dirs, files, process
 
 # A folder with one of these is an env or an earlier build, not source.
 NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "opt/cudaenv", "CMakeCache.txt")

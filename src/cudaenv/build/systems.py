@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from cudaenv import events
 from cudaenv.errors import CudaenvError
+from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import wheels
 from cudaenv.probe.python import Env
-from cudaenv.versions import Version, dotted
 
 MARKS = {
     "cmake": ("CMakeLists.txt",),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from cudaenv import dirs, events, files, locks
+from cudaenv import events
 from cudaenv.conda import cache
 from cudaenv.conda.client import Client, Unsolvable
 from cudaenv.errors import CudaenvError
+from cudaenv.model.wants import FORGE
+from cudaenv.system import dirs, files, locks
 from cudaenv.toolkit import install, resolve
-from cudaenv.wants import FORGE
 
 PROGRAMS = ("cmake", "ninja", "make")
 
@@ -22,7 +23,7 @@ def folder(client: Client) -> Path:
             try:
                 with events.listener.step("Resolving CMake and Ninja"):
                     packages = client.solve(
-                        [client.indexes(FORGE)], list(PROGRAMS), [], [], resolve.platform()
+                        [client.indexes(FORGE)], list(PROGRAMS), [], [], resolve.virtual_packages()
                     ).packages
             except Unsolvable as error:
                 hint = "check that your conda mirror carries conda-forge"

@@ -19,9 +19,9 @@ def main(arguments: Namespace, output: Output) -> int:
     if not arguments.dry_run and (earlier := stamp.recall(prefix, asked)):
         return outcome.show(earlier, output)
 
-    from cudaenv import versions, wants
     from cudaenv.manage import add
     from cudaenv.manage.wanted import Options
+    from cudaenv.model import versions, wants
     from cudaenv.optimizer.repair import Wish
 
     options = Options(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from cudaenv import wants
 from cudaenv.cli import outcome
 from cudaenv.cli.output import Output
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import build
+from cudaenv.model import wants
+from cudaenv.model.state import Build
 from cudaenv.project import locate
-from cudaenv.state import Build
 
 
 def main(arguments: Namespace, output: Output) -> int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from cudaenv import dirs
 from cudaenv.cli.output import Output, columns
-from cudaenv.files import human_size
 from cudaenv.manage import upkeep
+from cudaenv.system import dirs
+from cudaenv.system.files import human_size
 
 
 def main(arguments: Namespace, output: Output) -> int:

@@ -6,13 +6,14 @@ import os
 import shlex
 from argparse import Namespace
 
-from cudaenv import __version__, wants
+from cudaenv import __version__
 from cudaenv.cli import findings, outcome
 from cudaenv.cli.output import Output
 from cudaenv.doctor import checks, summary
 from cudaenv.doctor.finding import ERROR, SEVERITIES, Finding
 from cudaenv.doctor.scene import Scene
 from cudaenv.errors import CudaenvError
+from cudaenv.model import wants
 from cudaenv.probe import machine
 from cudaenv.project import locate
 

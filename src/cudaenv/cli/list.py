@@ -8,10 +8,10 @@ from typing import Any
 from cudaenv.cli.outcome import short
 from cudaenv.cli.output import Output, columns
 from cudaenv.errors import CudaenvError
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Toolkit
+from cudaenv.model.versions import dotted, driver_text, numbers
 from cudaenv.project import locate
-from cudaenv.state import Toolkit
-from cudaenv.versions import dotted, driver_text, numbers
 
 
 def main(arguments: Namespace, output: Output) -> int:
@@ -78,8 +78,8 @@ def _everywhere(output: Output) -> None:
 
 
 def _available(arguments: Namespace, output: Output) -> None:
-    from cudaenv import releases
     from cudaenv.manage import choose
+    from cudaenv.model import releases
     from cudaenv.probe import machine
     from cudaenv.toolkit import labels
 

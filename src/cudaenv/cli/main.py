@@ -13,6 +13,7 @@ from cudaenv import events
 from cudaenv.cli import parser
 from cudaenv.cli.output import Output
 from cudaenv.errors import CudaenvError, UsageError
+from cudaenv.model.platform import PLATFORM
 
 INTERRUPTED, BROKEN_PIPE = 130, 141
 HINTS = {
@@ -59,6 +60,8 @@ def _explained(error: Exception) -> CudaenvError:
 
 
 def _check_platform(verb: str) -> None:
-    if verb not in ("explain", "completions") and (sys.platform != "linux" or os.uname().machine != "x86_64"):
+    if verb not in ("explain", "completions") and (
+        sys.platform != PLATFORM.system or os.uname().machine != PLATFORM.processor
+    ):
         hint = "on Windows, run it inside WSL 2; `cudaenv explain LOG` works anywhere"
-        raise CudaenvError("platform", "cudaenv manages CUDA on x86-64 Linux only", hint)
+        raise CudaenvError("platform", f"cudaenv manages CUDA on {PLATFORM.title} only", hint)

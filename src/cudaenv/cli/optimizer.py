@@ -5,12 +5,12 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from cudaenv import wants
 from cudaenv.cli import outcome
 from cudaenv.cli.output import Output
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import add
 from cudaenv.manage.wanted import Options
+from cudaenv.model import wants
 from cudaenv.optimizer import repair, rules
 from cudaenv.project import locate
 

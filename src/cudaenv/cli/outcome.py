@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from cudaenv.cli.output import Output, columns
 from cudaenv.errors import CudaenvError
-from cudaenv.files import human_size
+from cudaenv.system.files import human_size
 
 if TYPE_CHECKING:
     from cudaenv.manage.apply import Outcome

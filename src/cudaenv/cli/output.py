@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from cudaenv import events
 from cudaenv.errors import CudaenvError, redact
-from cudaenv.files import human_size
+from cudaenv.system.files import human_size
 
 if TYPE_CHECKING:
     from rich.console import Console

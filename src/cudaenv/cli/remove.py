@@ -9,8 +9,8 @@ from cudaenv.activation import variables
 from cudaenv.cli.outcome import short
 from cudaenv.cli.output import Output
 from cudaenv.manage import select
+from cudaenv.model.versions import parse_cuda
 from cudaenv.project import locate
-from cudaenv.versions import parse_cuda
 
 
 def main(arguments: Namespace, output: Output) -> int:

@@ -6,8 +6,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from cudaenv.errors import CudaenvError
+from cudaenv.model.versions import parse_cuda
 from cudaenv.project import locate
-from cudaenv.versions import parse_cuda
 
 
 def prefix_and_view(arguments: Namespace) -> tuple[Path, Path]:

@@ -10,8 +10,8 @@ from cudaenv.cli import outcome
 from cudaenv.cli.output import Output
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import sync
+from cudaenv.model.state import Build
 from cudaenv.project import locate
-from cudaenv.state import Build
 
 
 def main(arguments: Namespace, output: Output) -> int:

@@ -7,8 +7,8 @@ from argparse import Namespace
 from cudaenv.cli.outcome import short
 from cudaenv.cli.output import Output
 from cudaenv.manage import select
+from cudaenv.model.versions import parse_cuda
 from cudaenv.project import locate
-from cudaenv.versions import parse_cuda
 
 
 def main(arguments: Namespace, output: Output) -> int:

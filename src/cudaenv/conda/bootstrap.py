@@ -7,15 +7,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from cudaenv import dirs, events, files, locks, process
+from cudaenv import events
 from cudaenv.conda import fetch, index
 from cudaenv.conda.channels import Channels
 from cudaenv.conda.parallel import in_parallel
 from cudaenv.conda.web import Web
 from cudaenv.errors import CudaenvError
-from cudaenv.state import Package
-from cudaenv.versions import numbers
-from cudaenv.wants import FORGE
+from cudaenv.model.state import Package
+from cudaenv.model.versions import numbers
+from cudaenv.model.wants import FORGE
+from cudaenv.system import dirs, files, locks, process
 
 OLDEST, TOO_NEW = (2, 3, 3), (2, 7)
 

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from cudaenv import dirs, files, locks
-from cudaenv.state import Package
+from cudaenv.model.state import Package
+from cudaenv.system import dirs, files, locks
 
 MANIFEST = "info/cudaenv.json"
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from cudaenv.conda.settings import Settings
 from cudaenv.errors import CudaenvError, redact
+from cudaenv.model.platform import PLATFORM
 
-SUBDIRS = ("linux-64", "noarch")
+SUBDIRS = (PLATFORM.subdir, "noarch")
 
 
 class Channels:

@@ -13,14 +13,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cudaenv import __version__, dirs, files
+from cudaenv import __version__
 from cudaenv.conda import bootstrap, index
 from cudaenv.conda.channels import Channels
 from cudaenv.conda.index import Index
 from cudaenv.conda.settings import Settings
 from cudaenv.conda.web import Web
 from cudaenv.errors import CudaenvError
-from cudaenv.state import Package
+from cudaenv.model.state import Package
+from cudaenv.system import dirs, files
 
 
 class Unsolvable(Exception):

@@ -8,14 +8,15 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
-from cudaenv import dirs, events, files, locks
+from cudaenv import events
 from cudaenv.conda import cache
 from cudaenv.conda.arriving import Arriving
 from cudaenv.conda.pacing import Pacer
 from cudaenv.conda.parallel import in_parallel
 from cudaenv.conda.web import Absent, Web
 from cudaenv.errors import CudaenvError
-from cudaenv.state import Package
+from cudaenv.model.state import Package
+from cudaenv.system import dirs, files, locks
 
 Urls = Callable[[Package], list[str]]
 Count = Callable[[int], None]

@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cudaenv import dirs, files, locks
 from cudaenv.conda.channels import SUBDIRS, Channels
 from cudaenv.conda.web import Absent, Transient, Web
 from cudaenv.errors import CudaenvError, redact
+from cudaenv.system import dirs, files, locks
 
 DEFAULT_LIFETIME = 3600
 

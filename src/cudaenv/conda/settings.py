@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_plus
 
-from cudaenv import files
 from cudaenv.errors import CudaenvError
+from cudaenv.system import files
 
 KINDS: dict[str, type | tuple[type, ...]] = {
     "channel_alias": str,

@@ -9,6 +9,7 @@ from cudaenv import events
 from cudaenv.doctor import explain
 from cudaenv.doctor.finding import ERROR, Finding
 from cudaenv.doctor.scene import Scene
+from cudaenv.model.platform import PLATFORM
 from cudaenv.optimizer import repair
 from cudaenv.probe import consumers
 
@@ -27,7 +28,7 @@ def run(scene: Scene) -> Iterator[tuple[str, Finding | None]]:
         assert env
         with events.listener.step(f"Running {name}"):
             problem = consumers.ask(env, scene.environ, **request).problem
-        if "libcuda.so" in problem and not scene.loaded.find("libcuda.so.1", None):
+        if "libcuda.so" in problem and not scene.loaded.find(PLATFORM.driver_library, None):
             continue  # it needs the driver, and there is none
         causes = explain.explain(io.BytesIO(problem.encode())).findings
         known = next((cause for cause in causes if cause.severity == ERROR), Finding("consumer-failed", ERROR, ""))

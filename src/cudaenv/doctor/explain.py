@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
-from cudaenv import libraries, recipes
 from cudaenv.doctor import logscan
 from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
 from cudaenv.doctor.logscan import Block, squash
-from cudaenv.versions import dotted, parse_cuda
+from cudaenv.model import libraries, recipes
+from cudaenv.model.versions import dotted, parse_cuda
 
 GAP = 200
 TRIES_PER_BLOCK = 100

@@ -10,15 +10,16 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from cudaenv import files, process, recipes
 from cudaenv.activation import variables
 from cudaenv.errors import CudaenvError
+from cudaenv.model import recipes
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.optimizer import package
-from cudaenv.prefix import Prefix
 from cudaenv.probe import copies, python
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.resolution import Process
-from cudaenv.versions import Version, dotted, numbers
+from cudaenv.system import files, process
 
 TORCH_LIBRARIES = ("libtorch_global_deps.so", "libtorch_python.so", "libtorch_cuda.so", "libtorch_cuda_linalg.so")
 SMALL = 2_000_000

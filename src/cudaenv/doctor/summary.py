@@ -8,7 +8,7 @@ from contextlib import suppress
 from cudaenv.doctor.checks import hooks, optimizer
 from cudaenv.doctor.scene import Scene
 from cudaenv.errors import CudaenvError
-from cudaenv.versions import dotted, driver_text
+from cudaenv.model.versions import dotted, driver_text
 
 
 def facts(scene: Scene) -> dict[str, str]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from cudaenv import releases
 from cudaenv.errors import CudaenvError
 from cudaenv.manage.apply import Change, Outcome, carry_out
 from cudaenv.manage.context import Context, Flags, named_target, opened
 from cudaenv.manage.wanted import Options, toolkit_for
+from cudaenv.model import releases
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.versions import dotted, numbers
 from cudaenv.optimizer import repair
-from cudaenv.prefix import Prefix
 from cudaenv.project import manifest, tracking, trainers
-from cudaenv.versions import dotted, numbers
 
 
 def add(prefix: Prefix, options: Options, flags: Flags) -> Outcome:

@@ -6,15 +6,17 @@ import copy
 from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
-from cudaenv import events, files, releases
+from cudaenv import events
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import session, verify
 from cudaenv.manage.context import Context
+from cudaenv.model import releases
+from cudaenv.model.state import Package, Toolkit, Wishes
+from cudaenv.model.versions import driver_text, numbers
 from cudaenv.optimizer import repair
 from cudaenv.probe.machine import Machine
-from cudaenv.state import Package, Toolkit, Wishes
+from cudaenv.system import files
 from cudaenv.toolkit import folders, install, nccl, resolve
-from cudaenv.versions import driver_text, numbers
 
 
 class Change(NamedTuple):

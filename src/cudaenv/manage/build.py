@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 from typing import TypedDict
 
-from cudaenv import files
 from cudaenv.build import approvals, making, source, systems
 from cudaenv.conda import cache
 from cudaenv.errors import CudaenvError, UsageError, redact
@@ -15,13 +14,14 @@ from cudaenv.manage import add, choose, session
 from cudaenv.manage.apply import Outcome
 from cudaenv.manage.context import Context, Flags, named_target, opened
 from cudaenv.manage.wanted import Options, check_targets
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Build
+from cudaenv.model.versions import dotted, numbers
 from cudaenv.optimizer import distributions, package, repair
-from cudaenv.prefix import Prefix
 from cudaenv.probe import python
 from cudaenv.project import tracking
-from cudaenv.state import Build
+from cudaenv.system import files
 from cudaenv.toolkit import resolve
-from cudaenv.versions import dotted, numbers
 
 
 class Built(TypedDict):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from cudaenv import releases
 from cudaenv.errors import UsageError
-from cudaenv.prefix import Prefix
+from cudaenv.model import releases
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State
+from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.probe import python
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.python import Env
 from cudaenv.project import trainers
-from cudaenv.state import State
-from cudaenv.versions import Version, dotted, numbers
 
 NUMBERED_LIKE_CUDA = ("nvidia-cuda-runtime", "nvidia-cuda-nvrtc")
 

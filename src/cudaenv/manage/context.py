@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from cudaenv.conda.client import Client
 from cudaenv.manage import session
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State, Wishes
 from cudaenv.probe import machine, python
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.python import Env
-from cudaenv.state import State, Wishes
 
 
 class Flags(NamedTuple):

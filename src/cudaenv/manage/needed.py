@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from cudaenv import events, libraries
+from cudaenv import events
 from cudaenv.errors import CudaenvError
+from cudaenv.model import libraries
+from cudaenv.model.prefix import Prefix
 from cudaenv.optimizer import package, repair, rules
-from cudaenv.prefix import Prefix
 from cudaenv.probe import copies, loader, needs
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.python import Env

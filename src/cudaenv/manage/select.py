@@ -5,10 +5,10 @@ from __future__ import annotations
 from cudaenv import events
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import session
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State
+from cudaenv.model.versions import Version
 from cudaenv.project import tracking
-from cudaenv.state import State
-from cudaenv.versions import Version
 
 
 def use(prefix: Prefix, version: Version) -> tuple[str, bool]:

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from cudaenv import events, files
-from cudaenv.prefix import Prefix
-from cudaenv.state import State
-from cudaenv.versions import numbers
+from cudaenv import events
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State
+from cudaenv.model.versions import numbers
+from cudaenv.system import files
 
 if TYPE_CHECKING:
     from cudaenv.probe.python import Env

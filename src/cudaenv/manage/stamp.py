@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cudaenv import __version__, dirs, files
-from cudaenv.prefix import Prefix
+from cudaenv import __version__
+from cudaenv.model.prefix import Prefix
+from cudaenv.system import dirs, files
 
 VARIABLES = ("BNB_CUDA_VERSION", "CUDA_VERSION", "CUDA_VISIBLE_DEVICES", "PYTHONPATH")
 

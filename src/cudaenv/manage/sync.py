@@ -5,22 +5,23 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from cudaenv import events, releases
+from cudaenv import events
 from cudaenv.conda import cache
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import needed
 from cudaenv.manage.apply import Change, Outcome, carry_out
 from cudaenv.manage.context import Flags, named_target, opened
+from cudaenv.model import releases
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Toolkit, Wishes
+from cudaenv.model.versions import numbers
+from cudaenv.model.wants import Request, parse_channel
 from cudaenv.optimizer import repair
-from cudaenv.prefix import Prefix
 from cudaenv.probe import machine, python
 from cudaenv.project import editing, locate, lockfile, manifest, remembered, tracking, trainers
 from cudaenv.project.lockfile import Lock
-from cudaenv.state import Toolkit, Wishes
 from cudaenv.toolkit import install, resolve
-from cudaenv.versions import numbers
-from cudaenv.wants import Request, parse_channel
 
 
 def lock(prefix: Prefix, offline: bool) -> tuple[Path, Lock, bool]:

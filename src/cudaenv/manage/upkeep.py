@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import dirs, events, files
+from cudaenv import events
 from cudaenv.conda import cache
 from cudaenv.project import remembered
+from cudaenv.system import dirs, files
 
 # Only these are ever looked at, in case CUDAENV_CACHE_DIR names a folder that holds other things too.
 PARTS = ("packages", "engine", "index", "wheels", "builds", "tools", "partial")

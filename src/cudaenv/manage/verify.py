@@ -7,8 +7,8 @@ import os
 from cudaenv import events
 from cudaenv.activation import variables
 from cudaenv.errors import CudaenvError
+from cudaenv.model.prefix import Prefix
 from cudaenv.optimizer.repair import Job, check_request
-from cudaenv.prefix import Prefix
 from cudaenv.probe import consumers, copies
 from cudaenv.probe.python import Env
 

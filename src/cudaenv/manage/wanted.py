@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cudaenv import events, releases
+from cudaenv import events
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import choose, needed
 from cudaenv.manage.apply import check_driver
 from cudaenv.manage.context import Context
+from cudaenv.model import releases
+from cudaenv.model.state import Toolkit
+from cudaenv.model.versions import Version, dotted, numbers
+from cudaenv.model.wants import Request, parse_extras
 from cudaenv.optimizer import repair
 from cudaenv.probe import machine
 from cudaenv.project.manifest import Manifest
-from cudaenv.state import Toolkit
 from cudaenv.toolkit import resolve
-from cudaenv.versions import Version, dotted, numbers
-from cudaenv.wants import Request, parse_extras
 
 
 class Options(NamedTuple):

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import libraries
 from cudaenv.conda.cache import sha256_of
+from cudaenv.model import libraries
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.optimizer.package import NAME, Copy
 from cudaenv.optimizer.rules import Rules
 from cudaenv.probe import devicecode, elf, machine
-from cudaenv.versions import Version, dotted, numbers
 
 
 class Fault(NamedTuple):
@@ -44,7 +45,7 @@ def fault(path: Path, rules: Rules, cuda: Version, gpus: Sequence[Version]) -> F
         if absent := set(rules.symbols) - elf.symbols(path).functions:
             return Fault("bnb-cpu-fallback", f"does not export {min(absent)}")
     except elf.NotElf:
-        return Fault("bnb-no-binary", "is not a readable x86-64 library")
+        return Fault("bnb-no-binary", f"is not a readable library for {PLATFORM.title}")
     return None
 
 

@@ -9,15 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from cudaenv import events, files
+from cudaenv import events
 from cudaenv.errors import CudaenvError
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State
+from cudaenv.model.versions import numbers
 from cudaenv.optimizer import package, rules, wheels
 from cudaenv.optimizer.package import NAME, Copy
-from cudaenv.prefix import Prefix
 from cudaenv.probe import python
 from cudaenv.probe.python import Env
-from cudaenv.state import State
-from cudaenv.versions import numbers
+from cudaenv.system import files
 
 FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
 FIRST_TRITON_DECLARING_ALL = (3, 3)

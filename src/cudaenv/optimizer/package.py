@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import files
 from cudaenv.errors import CudaenvError
 from cudaenv.inside import startup
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Repair
 from cudaenv.probe import python
 from cudaenv.probe.python import Env
-from cudaenv.state import Repair
+from cudaenv.system import files
 
 NAME = "bitsandbytes"
 

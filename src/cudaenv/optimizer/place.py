@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from cudaenv import files
 from cudaenv.inside import startup
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Repair, State
 from cudaenv.optimizer import package
 from cudaenv.optimizer.package import Copy
-from cudaenv.prefix import Prefix
-from cudaenv.state import Repair, State
+from cudaenv.system import files
 
 
 def placed(prefix: Prefix, state: State, copy: Copy) -> dict[str, Path]:

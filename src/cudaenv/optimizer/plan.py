@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import releases
 from cudaenv.errors import CudaenvError
+from cudaenv.model import releases
+from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import accept, package, rules
 from cudaenv.optimizer.package import Copy
 from cudaenv.probe import devicecode
 from cudaenv.probe.python import Env
-from cudaenv.versions import Version, dotted
 
 
 class Target(NamedTuple):

@@ -9,17 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from cudaenv import events, files
+from cudaenv import events
 from cudaenv.activation import variables, wiring
 from cudaenv.errors import CudaenvError
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State
+from cudaenv.model.versions import dotted
 from cudaenv.optimizer import accept, distributions, package, place, plan, rules, wheels
 from cudaenv.optimizer.package import NAME, Copy
-from cudaenv.prefix import Prefix
 from cudaenv.probe import consumers, python
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.python import Env
-from cudaenv.state import State
-from cudaenv.versions import dotted
+from cudaenv.system import files
 
 
 class Wish(NamedTuple):

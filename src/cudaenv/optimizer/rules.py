@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from packaging.version import InvalidVersion
 from packaging.version import Version as Release
 
-from cudaenv import recipes
 from cudaenv.errors import CudaenvError, UsageError
+from cudaenv.model import recipes
+from cudaenv.model.versions import Version, numbers
 from cudaenv.probe.devicecode import DeviceCode
 from cudaenv.probe.python import Env
-from cudaenv.versions import Version, numbers
 
 TWIN = "_nocublaslt"
 NAME = re.compile(rf"libbitsandbytes_cuda(\d\d)(\d+)({TWIN})?\.so")

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from cudaenv import process
+from cudaenv.model.versions import Version, numbers
 from cudaenv.optimizer.rules import Rules
-from cudaenv.versions import Version, numbers
+from cudaenv.system import process
 
 IGNORED = {
     "PATH",

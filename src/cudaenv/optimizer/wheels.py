@@ -6,9 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from cudaenv import dirs, events, files, locks, process
+from cudaenv import events
 from cudaenv.errors import CudaenvError, redact
 from cudaenv.probe.python import Env
+from cudaenv.system import dirs, files, locks, process
 
 
 def pip(env: Env) -> list[str]:

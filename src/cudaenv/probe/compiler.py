@@ -5,9 +5,10 @@ from __future__ import annotations
 import shutil
 from functools import cache
 
-from cudaenv import process, releases
+from cudaenv.model import releases
+from cudaenv.model.versions import Version, numbers
 from cudaenv.probe import machine
-from cudaenv.versions import Version, numbers
+from cudaenv.system import process
 
 OLDEST_GCC = 6
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from cudaenv import process
 from cudaenv.probe.python import Env
+from cudaenv.system import process
 
 
 class Report(NamedTuple):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from cudaenv import files, libraries
-from cudaenv.prefix import Prefix
+from cudaenv.model import libraries
+from cudaenv.model.prefix import Prefix
 from cudaenv.probe.python import Env
+from cudaenv.system import files
 
 
 def in_folder(folder: Path, major: int = 0) -> dict[str, Path]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cudaenv.model.versions import Version
 from cudaenv.probe import elf
-from cudaenv.versions import Version
 
 MAGIC = 0xBA55ED50
 CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size of the entries

@@ -8,13 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cudaenv.model.platform import PLATFORM
+
 SHN_UNDEF, STB_GLOBAL, STT_FUNC = 0, 1, 2
 SHT_DYNAMIC, SHT_DYNSYM, SHT_VERDEF, SHT_VERNEED = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE
 SECTION = struct.Struct("<II16xQQ24x")
 
 
 class NotElf(Exception):
-    """The file is unreadable, damaged, or not an x86-64 ELF file."""
+    """The file is unreadable, damaged, or not an ELF file for this platform."""
 
 
 class Section(NamedTuple):
@@ -48,12 +50,13 @@ def opened(path: str | Path) -> Iterator[Any]:
     from elftools.common.exceptions import ELFError
     from elftools.construct import ConstructError
     from elftools.elf.elffile import ELFFile
+    from elftools.elf.enums import ENUM_E_MACHINE
 
     try:
         with open(path, "rb") as file:
             elf = ELFFile(file)
-            if elf["e_machine"] != "EM_X86_64" or elf.elfclass != 64:
-                raise NotElf(f"{path} is not built for x86-64")
+            if ENUM_E_MACHINE.get(elf["e_machine"]) != PLATFORM.elf_machine or elf.elfclass != 64:
+                raise NotElf(f"{path} is not built for {PLATFORM.title}")
             yield elf
     except (OSError, ELFError, ConstructError, ValueError, OverflowError, AssertionError, struct.error) as error:
         raise NotElf(f"{path} is not a readable shared library ({error})") from None

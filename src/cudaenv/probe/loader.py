@@ -7,17 +7,15 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-from cudaenv import process
-from cudaenv.dirs import WSL
-
-DEFAULT_FOLDERS = ("/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
+from cudaenv.model.platform import PLATFORM
+from cudaenv.system import process
 
 
 @cache
 def cached() -> dict[str, str]:
-    """The x86-64 libraries in ld.so.cache."""
+    """This platform's libraries in ld.so.cache."""
     listing = process.run(["/sbin/ldconfig", "-p"]).stdout
-    return dict(reversed(re.findall(r"^\t(\S+) \([^)]*x86-64[^)]*\) => (.+)$", listing, re.MULTILINE)))
+    return dict(reversed(re.findall(rf"^\t(\S+) \([^)]*{PLATFORM.loader_tag}[^)]*\) => (.+)$", listing, re.MULTILINE)))
 
 
 def search_path(environ: Mapping[str, str]) -> list[str]:
@@ -30,5 +28,8 @@ def system_library(name: str) -> str | None:
     """The file that this process would get for `name`, or WSL's, leaving cudaenv's folders out."""
     folders = [folder for folder in search_path(os.environ) if "/opt/cudaenv/" not in folder]
     candidates = [f"{folder}/{name}" for folder in folders]
-    candidates += [cached().get(name, ""), *(f"{folder}/{name}" for folder in (*DEFAULT_FOLDERS, WSL))]
+    candidates += [
+        cached().get(name, ""),
+        *(f"{folder}/{name}" for folder in (*PLATFORM.loader_folders, PLATFORM.wsl_folder)),
+    ]
     return next(filter(os.path.isfile, candidates), None)

@@ -9,11 +9,12 @@ import sys
 from functools import cache
 from typing import Any, NamedTuple
 
-from cudaenv import dirs, process
 from cudaenv.errors import UsageError
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.state import Wishes
+from cudaenv.model.versions import Version, numbers, parse_capabilities
 from cudaenv.probe import loader
-from cudaenv.state import Wishes
-from cudaenv.versions import Version, numbers, parse_capabilities
+from cudaenv.system import process
 
 TIMEOUT = 15
 
@@ -51,9 +52,9 @@ def target(gpu: str, driver: str, earlier: Wishes | None = None) -> Machine:
 
 @cache
 def detect() -> Machine:
-    if not loader.system_library("libnvidia-ml.so.1"):
+    if not loader.system_library(PLATFORM.nvml_library):
         return Machine((), ())
-    search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), dirs.WSL]))
+    search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), PLATFORM.wsl_folder]))
     command = [sys.executable, "-m", "cudaenv.probe.nvml"]
     result = process.run(command, {**os.environ, "LD_LIBRARY_PATH": search}, TIMEOUT)
     answer: dict[str, Any] = {"problem": process.last_words(result)} if result.returncode else json.loads(result.stdout)

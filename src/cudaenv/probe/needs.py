@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cudaenv import libraries, recipes
+from cudaenv.model import libraries, recipes
 from cudaenv.probe import elf, python
 from cudaenv.probe.python import Env
 

@@ -8,10 +8,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import files, process
 from cudaenv.errors import CudaenvError
-from cudaenv.prefix import Prefix
-from cudaenv.versions import Version, numbers
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.versions import Version, numbers
+from cudaenv.system import files, process
 
 WATCHED = ("torch", "bitsandbytes", "tensorflow", "triton", "onnxruntime", "pip")
 

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from cudaenv.model.platform import PLATFORM
 from cudaenv.probe import elf, loader
 
 PATH = "LD_LIBRARY_PATH"
@@ -110,7 +111,7 @@ class Process:
             yield from listed("RUNPATH", caller, runpath)
         if cached := loader.cached().get(name):
             yield "ld.so.cache", os.path.dirname(cached), cached
-        yield from (("default", folder, f"{folder}/{name}") for folder in loader.DEFAULT_FOLDERS)
+        yield from (("default", folder, f"{folder}/{name}") for folder in PLATFORM.loader_folders)
 
     def _admit(self, found: Object, name: str) -> Object:
         """A file that is mapped already, under whatever name, is not mapped again."""

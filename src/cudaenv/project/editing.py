@@ -9,12 +9,12 @@ from typing import Any
 
 import tomlkit
 
-from cudaenv import files
 from cudaenv.errors import redact
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Toolkit, Wishes
+from cudaenv.model.versions import dotted, parse_cuda
 from cudaenv.project import manifest
-from cudaenv.state import Toolkit, Wishes
-from cudaenv.versions import dotted, parse_cuda
+from cudaenv.system import files
 
 NEW = f"""\
 # What this project wants from cudaenv. After an edit, run `cudaenv sync`.

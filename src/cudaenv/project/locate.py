@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from cudaenv.errors import CudaenvError, UsageError
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
 
 MANIFEST, LOCK = "cudaenv.toml", "cudaenv.lock"
 

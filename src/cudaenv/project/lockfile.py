@@ -6,12 +6,14 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import files, state
 from cudaenv.errors import CudaenvError, redact
+from cudaenv.model import state
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.state import Toolkit
+from cudaenv.model.versions import dotted, numbers, parse_cuda
+from cudaenv.model.wants import Request
 from cudaenv.project import manifest
-from cudaenv.state import Toolkit
-from cudaenv.versions import dotted, numbers, parse_cuda
-from cudaenv.wants import Request
+from cudaenv.system import files
 
 FORMAT = 1
 HEADER = "# Written by `cudaenv lock`. Edit cudaenv.toml instead.\n"
@@ -40,7 +42,7 @@ def write(path: Path, lock: Lock) -> bool:
         toolkit = _renamed(lock.toolkits[minor], {channel: CUSTOM} if "://" in channel else {})
         packages = [dict(sorted(package.items())) for package in sorted(toolkit["packages"], key=lambda p: p["name"])]
         toolkits.append(dict(sorted({**toolkit, "packages": packages}.items())))
-    content = {"format": FORMAT, "platform": "linux-64", "optimizer": lock.optimizer, "toolkits": toolkits}
+    content = {"format": FORMAT, "platform": PLATFORM.subdir, "optimizer": lock.optimizer, "toolkits": toolkits}
     return files.write(path, HEADER + tomli_w.dumps(content))
 
 

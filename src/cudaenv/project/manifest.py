@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cudaenv import recipes
 from cudaenv.errors import CudaenvError
-from cudaenv.state import PROFILES, Build, Wishes
-from cudaenv.versions import parse_capabilities, parse_cuda
-from cudaenv.wants import Request, parse_channel, parse_extras
+from cudaenv.model import recipes
+from cudaenv.model.state import PROFILES, Build, Wishes
+from cudaenv.model.versions import parse_capabilities, parse_cuda
+from cudaenv.model.wants import Request, parse_channel, parse_extras
 
 FORMAT = 1
 LARGEST = 10_000_000

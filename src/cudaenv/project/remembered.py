@@ -8,9 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
-from cudaenv import dirs, events, files, state
-from cudaenv.prefix import Prefix
-from cudaenv.state import State, Toolkit, Wishes
+from cudaenv import events
+from cudaenv.model import state
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State, Toolkit, Wishes
+from cudaenv.system import dirs, files
 
 FORMAT = 1
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cudaenv.errors import CudaenvError
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State, Wishes
 from cudaenv.project import locate, remembered
-from cudaenv.state import State, Wishes
 
 
 def manifest_for(prefix: Prefix) -> Path | None:

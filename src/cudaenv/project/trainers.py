@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cudaenv import recipes
-from cudaenv.versions import Version, parse_cuda
+from cudaenv.model import recipes
+from cudaenv.model.versions import Version, parse_cuda
 
 
 def identify(folder: Path) -> dict[str, Any]:

@@ -6,10 +6,10 @@ import json
 import os
 from pathlib import Path
 
-from cudaenv import files
 from cudaenv.conda import cache
-from cudaenv.prefix import Prefix
-from cudaenv.state import Package, Toolkit
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Package, Toolkit
+from cudaenv.system import files
 
 IDENTITY = ".cudaenv-packages"
 

@@ -7,13 +7,14 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import dirs, events, files
+from cudaenv import events
 from cudaenv.conda import cache, fetch, linking
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
-from cudaenv.files import human_size
-from cudaenv.prefix import Prefix
-from cudaenv.state import Package
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Package
+from cudaenv.system import dirs, files
+from cudaenv.system.files import human_size
 from cudaenv.toolkit import labels
 from cudaenv.toolkit.folders import IDENTITY, identity
 from cudaenv.toolkit.resolve import is_cuda

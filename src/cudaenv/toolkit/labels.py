@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from cudaenv import releases
 from cudaenv.conda.client import Client
 from cudaenv.conda.index import Index
 from cudaenv.conda.parallel import in_parallel
 from cudaenv.errors import CudaenvError
-from cudaenv.versions import Version, dotted, numbers
+from cudaenv.model import releases
+from cudaenv.model.versions import Version, dotted, numbers
 
 LOOK_AHEAD = 2  # a release's first label can be X.Y.1
 LAST_PATCH = 20

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from cudaenv.conda.client import Unsolvable
 from cudaenv.errors import CudaenvError
-from cudaenv.prefix import Prefix
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import Package
+from cudaenv.model.versions import numbers
 from cudaenv.probe import copies, elf, loader
 from cudaenv.probe.python import Env
-from cudaenv.state import Package
-from cudaenv.versions import numbers
 
 NCCL, RUNTIME = "libnccl.so.2", "libstdc++.so.6"
 SERIES = "GLIBCXX_3.4."

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from cudaenv import events, recipes, releases
+from cudaenv import events
 from cudaenv.conda.client import Client, Unsolvable
 from cudaenv.conda.index import Index
 from cudaenv.errors import CudaenvError
+from cudaenv.model import recipes, releases
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.state import Package, Toolkit, is_usable
+from cudaenv.model.versions import dotted, numbers
+from cudaenv.model.wants import FORGE, NVIDIA, Request
 from cudaenv.probe import compiler, machine
-from cudaenv.state import Package, Toolkit, is_usable
 from cudaenv.toolkit import labels, nccl
-from cudaenv.versions import dotted, numbers
-from cudaenv.wants import FORGE, NVIDIA, Request
-
-COMPILER = "gxx_impl_linux-64"
 
 
 class Found(NamedTuple):
@@ -42,7 +42,11 @@ def has_nvcc(packages: list[Package]) -> bool:
 def lacks_compiler(toolkit: Toolkit) -> bool:
     """Whether its nvcc has no host compiler on this machine, as after an upgrade of the system."""
     names = {package["name"] for package in toolkit["packages"]}
-    return "cuda-nvcc" in names and COMPILER not in names and not compiler.accepted(numbers(toolkit["version"])[:2])
+    return (
+        "cuda-nvcc" in names
+        and PLATFORM.compiler_package not in names
+        and not compiler.accepted(numbers(toolkit["version"])[:2])
+    )
 
 
 def resolve(client: Client, request: Request) -> Toolkit:
@@ -76,7 +80,11 @@ def _solve_toolkit(
     client: Client, request: Request, channels: list[list[Index]], required: list[str], optional: list[str]
 ) -> list[Package]:
     data = recipes.load("toolkits")["packages"]
-    provided = {**platform(), **dict.fromkeys(data["compilers"], "99"), "sysroot_linux-64": dotted(machine.glibc())}
+    provided = {
+        **virtual_packages(),
+        **dict.fromkeys(data["compilers"], "99"),
+        PLATFORM.sysroot_package: dotted(machine.glibc()),
+    }
     from_labels = labels.version_of(channels[0][0].channel)  # then the labels hold the minor
     pins = [f"{name} {request.minor}.*" for name in (["cuda-version"] if from_labels else data["tracking"])]
     packages, depends = client.solve(channels, required, optional, pins, provided)
@@ -90,7 +98,7 @@ def _solve_toolkit(
     return client.solve(channels, required, optional, pins + ceilings, provided).packages
 
 
-def platform() -> dict[str, str]:
+def virtual_packages() -> dict[str, str]:
     return {"__unix": "0", "__linux": dotted(numbers(os.uname().release)[:2]), "__glibc": dotted(machine.glibc())}
 
 
@@ -184,14 +192,14 @@ def _companions(client: Client, request: Request, toolkit: list[Package]) -> lis
     specs = [*request.extras, *filter(is_extra, request.needed)]
     pins = []
     if has_nvcc(toolkit) and not compiler.accepted(request.version):
-        specs.append(f"{COMPILER} <{releases.facts(request.version)['gcc'] + 1}")
+        specs.append(f"{PLATFORM.compiler_package} <{releases.facts(request.version)['gcc'] + 1}")
         # Programs linked against a newer glibc than the machine's would not start on it.
         newest = min(machine.glibc(), numbers(releases.major_facts(request.version[0]).get("glibc", "99")))
-        pins.append(f"sysroot_linux-64 <={dotted(newest)}")
+        pins.append(f"{PLATFORM.sysroot_package} <={dotted(newest)}")
     if not specs:
         return []
     provided = dict.fromkeys(["cuda-version", "cudatoolkit", "cuda-cudart", "cuda-nvrtc", "libcublas"], request.minor)
-    provided.update(platform(), **{package["name"]: package["version"] for package in toolkit})
+    provided.update(virtual_packages(), **{package["name"]: package["version"] for package in toolkit})
     channels = [client.indexes(FORGE)]
 
     def alone(spec: str, installed: dict[str, str]) -> list[Package]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterator
 
-from cudaenv import releases
 from cudaenv.doctor.finding import HARMLESS, WARNING, Finding
 from cudaenv.doctor.scene import Scene
+from cudaenv.model import releases
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.versions import dotted, numbers
 from cudaenv.probe import compiler, machine
 from cudaenv.toolkit import resolve
-from cudaenv.versions import dotted, numbers
 
 COMPILES_AT_RUN_TIME = {"deepspeed", "flashinfer-python", "exllamav2"}
 
@@ -53,7 +54,7 @@ def check(scene: Scene) -> Iterator[Finding]:
         if not releases.compiles_for(scene.nvcc, gpu):
             message = f"Compiling for compute capability {dotted(gpu)} takes {releases.describe_span(gpu)}."
             yield Finding("nvcc-mismatch", WARNING, message, [nvcc], "cudaenv add VERSION")
-    library = any((home / folder / "libcudart.so").exists() for folder in ("lib64", "lib", "lib/x86_64-linux-gnu"))
+    library = any((home / folder / "libcudart.so").exists() for folder in ("lib64", "lib", PLATFORM.multiarch_folder))
     if lacking := ["include/cuda_runtime.h"] * (not (home / "include/cuda_runtime.h").exists()) + [
         "lib64/libcudart.so"
     ] * (not library):

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cudaenv import releases
-from cudaenv.dirs import WSL
 from cudaenv.doctor.finding import ERROR, FIX, HARMLESS, WARNING, Finding
 from cudaenv.doctor.scene import Scene
+from cudaenv.model import releases
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.versions import dotted, driver_text, numbers
 from cudaenv.probe.resolution import Object
-from cudaenv.versions import dotted, driver_text, numbers
 
 NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
 CONSUMER_CARDS = re.compile("GeForce|TITAN")
@@ -24,7 +24,7 @@ def _text(path: Path) -> str:
 
 
 def check(scene: Scene) -> Iterator[Finding]:
-    driver = scene.loaded.find("libcuda.so.1", None)
+    driver = scene.loaded.find(PLATFORM.driver_library, None)
     yield from _which_library(scene, driver)
     machine = scene.machine
     if scene.cuda and machine.driver and not releases.driver_runs(machine.driver, scene.cuda[0]):
@@ -67,7 +67,7 @@ def _which_library(scene: Scene, driver: Object | None) -> Iterator[Finding]:
         yield Finding(
             "driver-mismatch", ERROR, message, evidence, "reboot; if it stays, remove the duplicate driver packages"
         )
-    windows = scene.root / WSL[1:] / "libcuda.so.1"
+    windows = scene.root / PLATFORM.wsl_folder[1:] / PLATFORM.driver_library
     if windows.exists() and not (driver and "/wsl/" in driver.path + real):
         evidence = [f"libcuda.so.1 resolves to {real or 'nothing'}", f"Windows supplies {windows}"]
         yield Finding("wsl-driver", ERROR, "WSL's driver is not the libcuda that would be loaded.", evidence, FIX)

@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from cudaenv import libraries
 from cudaenv.doctor.checks.libraries import unmet
 from cudaenv.doctor.checks.torch import device_code, pip
 from cudaenv.doctor.finding import ERROR, WARNING, Finding
 from cudaenv.doctor.scene import Scene
+from cudaenv.model import libraries
 from cudaenv.probe import elf, python, resolution
 from cudaenv.probe.python import Env
 

@@ -8,13 +8,15 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from cudaenv import files, libraries
 from cudaenv.activation import variables
 from cudaenv.doctor.finding import ERROR, FIX, WARNING, Finding
 from cudaenv.doctor.scene import Scene
+from cudaenv.model import libraries
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.versions import numbers
 from cudaenv.probe import elf, needs, resolution
 from cudaenv.probe.resolution import PATH, Missing, Object, Process
-from cudaenv.versions import numbers
+from cudaenv.system import files
 
 FIRST_TORCH_PRELOADING_JITLINK = (2, 6)
 RC_FILES = ("~/.bashrc", "~/.bash_profile", "~/.profile", "~/.zshrc", "~/.config/fish/config.fish", "/etc/environment")
@@ -36,7 +38,7 @@ def check(scene: Scene) -> Iterator[Finding]:
         yield from (f._replace(severity=ERROR if scene.machine.gpus else WARNING) for f in unmet(scene, None, absent))
         fatal = scene.cudnn_opens("driver")
         asks = fatal or "triton" in scene.env.packages
-        if asks and loaded.find("libcuda.so.1", None) and not loaded.find("libcuda.so", None):
+        if asks and loaded.find(PLATFORM.driver_library, None) and not loaded.find("libcuda.so", None):
             message = f"The driver has no libcuda.so, the name that {'cuDNN' if fatal else 'Triton'} asks for."
             yield Finding("missing-dev-link", ERROR if fatal else WARNING, message, ["only libcuda.so.1 exists"], FIX)
     yield from _unactivated(scene)

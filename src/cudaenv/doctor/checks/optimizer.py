@@ -12,11 +12,12 @@ from cudaenv.doctor.checks.libraries import unmet
 from cudaenv.doctor.finding import ERROR, FIX, WARNING, Finding
 from cudaenv.doctor.scene import Scene
 from cudaenv.errors import CudaenvError
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import accept, distributions, package, place, plan, rules, search
 from cudaenv.optimizer.package import Copy
 from cudaenv.probe.python import Env
 from cudaenv.project import trainers
-from cudaenv.versions import Version, dotted
 
 UNDECLARED = ("scipy", "setuptools")
 
@@ -57,7 +58,7 @@ def _installed(scene: Scene, env: Env, copy: Copy) -> Iterator[Finding]:
     runtimes: dict[Version, list[str]] = {env.cuda: []}
     steered = scene.view and (scene.view / "preload/lib/libcudart.so").exists() and (env.site / "cudaenv.pth").exists()
     if known.runtimes:
-        if scene.loaded.find("libcuda.so.1", None) and not scene.loaded.find("libcuda.so", None):
+        if scene.loaded.find(PLATFORM.driver_library, None) and not scene.loaded.find("libcuda.so", None):
             message = f"{title} would load its CPU library: it looks for the driver as libcuda.so."
             yield Finding("bnb-cpu-fallback", ERROR, message, ["only libcuda.so.1 exists"], FIX)
         if not steered:

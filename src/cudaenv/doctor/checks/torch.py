@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cudaenv import releases
 from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
 from cudaenv.doctor.scene import Scene
+from cudaenv.model import releases
+from cudaenv.model.versions import dotted
 from cudaenv.probe import devicecode, elf, python
-from cudaenv.versions import dotted
 
 
 def pip(scene: Scene) -> str:

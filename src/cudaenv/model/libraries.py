@@ -6,7 +6,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from cudaenv import recipes, releases
+from cudaenv.model import recipes, releases
 
 
 class Library(NamedTuple):

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cudaenv import files, locks, state
 from cudaenv.errors import CudaenvError
-from cudaenv.state import State
-from cudaenv.versions import Version, dotted, numbers
+from cudaenv.model import state
+from cudaenv.model.state import State
+from cudaenv.model.versions import Version, dotted, numbers
+from cudaenv.system import files, locks
 
 
 class Prefix:

@@ -7,8 +7,6 @@ import zlib
 from functools import cache
 from pathlib import Path
 
-WSL = "/usr/lib/wsl/lib"  # where Windows puts its driver
-
 
 def cache_dir() -> Path:
     """Everything here can be fetched or computed again."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from cudaenv import recipes
 from cudaenv.errors import CudaenvError
-from cudaenv.versions import Version, dotted, numbers
+from cudaenv.model import recipes
+from cudaenv.model.versions import Version, dotted, numbers
 
 
 def known() -> list[Version]:

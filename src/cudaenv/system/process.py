@@ -11,7 +11,7 @@ from pathlib import Path
 from cudaenv import events
 from cudaenv.errors import redact
 
-INSIDE = Path(__file__).with_name("inside")
+INSIDE = Path(__file__).parents[1] / "inside"
 
 
 def run(

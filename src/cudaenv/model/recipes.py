@@ -18,5 +18,7 @@ def parse_toml(text: str, **options: Any) -> dict[str, Any]:
 
 @cache
 def load(name: str) -> dict[str, Any]:
-    with open(os.path.join(os.path.dirname(__file__), "data", f"{name}.toml"), encoding="utf-8") as file:
+    with open(
+        os.path.join(os.path.dirname(os.path.dirname(__file__)), "data", f"{name}.toml"), encoding="utf-8"
+    ) as file:
         return parse_toml(file.read())

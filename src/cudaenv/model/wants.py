@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cudaenv import recipes
 from cudaenv.errors import UsageError, redact
-from cudaenv.state import Toolkit
-from cudaenv.versions import Version, dotted, numbers
+from cudaenv.model import recipes
+from cudaenv.model.state import Toolkit
+from cudaenv.model.versions import Version, dotted, numbers
 
 NVIDIA, FORGE = "nvidia", "conda-forge"
 

@@ -1,0 +1,1 @@
+"""Files, folders, locks, child processes and secrets: plumbing that knows nothing of CUDA."""
