@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -10,6 +11,9 @@ from cudaenv.system import dirs
 from tests.support import replica as labels
 from tests.support.server import Server
 from tests.support.user import User
+
+# A run in the background starts with SIGINT ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 FOREIGN = (
     "CONDA_",

@@ -119,7 +119,7 @@ def test_a_wrong_md5_installs_and_caches_nothing_of_it(user, server):
     server.faults["libcublas-11"] = lambda handler: handler.serve(handler.path, change=lambda body: body[:-1] + b"?")
     assert user.error("add", "11.8", "-p", "env")["code"] == "bad-hash"
     assert not (user.folder / "env").exists()
-    assert not list((user.folder.parent / "cache").glob("*/libcublas-11*/info"))
+    assert not list((user.folder.parent / "cache").glob("*/libcublas-11*/**/info"))
 
 
 def test_our_own_sha256_is_recorded(user, server):

@@ -246,7 +246,7 @@ def test_unpacking_while_downloading_publishes_only_verified_bytes(user, editabl
     if trouble == "ctrl-c":
         editable.faults[".bz2"] = lambda handler: handler.serve(handler.path, 15_000_000) or time.sleep(50)
         child = user.start("add", "14.0", "-p", "env", "--profile", "runtime")
-        while not list(Path(user.env["CUDAENV_CACHE_DIR"]).glob("partial/*/share/ballast")):
+        while not list(Path(user.env["CUDAENV_CACHE_DIR"]).glob("partial/*/unpacked/share/ballast")):
             time.sleep(0.05)
         child.send_signal(signal.SIGINT)
         assert child.communicate(timeout=20)[1].endswith("to go on\n") and child.returncode == 130
@@ -266,6 +266,6 @@ def test_unpacking_while_downloading_publishes_only_verified_bytes(user, editabl
     outcome = user.json("add", "14.0", "-p", "env", "--profile", "runtime", code=None)
     if trouble in ("tampered", "corrupt", "gone"):
         assert outcome["error"]["code"] == ("network" if trouble == "gone" else "bad-hash")
-        assert not list(Path(user.env["CUDAENV_CACHE_DIR"]).glob("*/cuda-libraries*/share"))
+        assert not list(Path(user.env["CUDAENV_CACHE_DIR"]).glob("*/cuda-libraries*/**/share"))
     else:
         assert (user.folder / "env/opt/cudaenv/toolkits/14.0/share/ballast").read_bytes() == ballast

@@ -2,13 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
-
-def redact(text: str) -> str:
-    """`text` without the passwords and tokens of any URL in it."""
-    return re.sub(r"(https?://[^/\s]+(?:/[^/\s]+)*?)/t/[\w-]+(?=/|$)", r"\1", re.sub(r"(?<=://)[^/\s]*@", "", text))
-
 
 class CudaenvError(Exception):
     """A failure with a stable `code`, a next step (`hint`) and, where another program spoke, its `cause`."""

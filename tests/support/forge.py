@@ -2,7 +2,7 @@
 
 from cudaenv.conda import cache
 from cudaenv.conda.client import Client
-from cudaenv.system import dirs, files, locks
+from cudaenv.system import cache_entries
 from cudaenv.toolkit import install, resolve
 
 
@@ -18,9 +18,9 @@ def create(prefix, *specs, provided=None):
 
 def environment(name, *specs):
     """An env that is kept in the cache between runs."""
-    prefix = dirs.cache_dir() / "tools" / name
-    with locks.held(dirs.cache_dir() / "locks" / f"tools-{name}", name):
-        if not (prefix / "ready").exists():
-            files.remove(prefix)
-            (create(prefix, *specs) / "ready").touch()
+    with cache_entries.lock(f"tools-{name}", name):
+        prefix = cache_entries.find(f"tools/{name}", lambda folder: (folder / "ready").exists())
+        if prefix is None:
+            prefix = create(cache_entries.claim_empty(f"tools/{name}"), *specs)
+            (prefix / "ready").touch()
     return prefix

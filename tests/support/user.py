@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-CUDAENV = [sys.executable, "-m", "cudaenv"]
+# TEST_PYTHON runs the tests against the cudaenv that is installed in another Python.
+PYTHON = os.environ.get("TEST_PYTHON", sys.executable)
+CUDAENV = [PYTHON, "-m", "cudaenv"]
 VARIABLES = ("LD_LIBRARY_PATH", "PATH", "CUDA_HOME", "CUDA_PATH", "CUDACXX", "CUDAToolkit_ROOT")
 DUMP = f"{sys.executable} -IS -c 'import json, os; print(json.dumps(dict(os.environ)))'"
 
@@ -40,10 +42,10 @@ class User:
         )
         return result
 
-    def start(self, *words):
+    def start(self, *words, env=None):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
-            [*CUDAENV, *map(str, words)], cwd=self.folder, env=self.environment({}), text=True, **pipes
+            [*CUDAENV, *map(str, words)], cwd=self.folder, env=self.environment(env), text=True, **pipes
         )
 
     def json(self, verb, *words, **options):

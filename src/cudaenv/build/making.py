@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,6 @@ from cudaenv.activation import variables
 from cudaenv.build import results, running, source, systems, tools
 from cudaenv.build.source import Source
 from cudaenv.build.systems import Aim
-from cudaenv.conda import cache
 from cudaenv.conda.client import Client
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.prefix import Prefix
@@ -22,7 +20,8 @@ from cudaenv.model.state import Build, Toolkit
 from cudaenv.model.versions import dotted
 from cudaenv.probe import compiler, machine
 from cudaenv.probe.python import Env
-from cudaenv.system import dirs, files, locks, process
+from cudaenv.system import cache_entries, files, process
+from cudaenv.system.secrets import redact
 from cudaenv.toolkit import folders
 
 FLAGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "CMAKE_ARGS")
@@ -57,19 +56,20 @@ def make(
 ) -> Made:
     environ = _environment(prefix, aim)
     facts = [
-        [origin.digest, wanted["system"], wanted["options"], aim.gpus, machine.glibc()],
+        [origin.digest, wanted["system"], list(map(redact, wanted["options"])), aim.gpus, machine.glibc()],
         folders.identity(dotted(aim.cuda), toolkit["packages"]),
         process.run([environ.get("CXX", "g++"), "--version"]).stdout,
         [os.environ.get(name) for name in FLAGS + FLAGS_OF_NVCC],
         env and [env.version[:2], env.torch and env.torch.version],
     ]
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
-    entry = dirs.cache_dir() / "builds" / key
-    with locks.held(dirs.cache_dir() / "locks" / f"build-{key}", "this build"):
-        cached = entry.is_dir() and not again
-        if not cached:
-            with tempfile.TemporaryDirectory(prefix="build-", dir=cache.scratch()) as name:
-                work, log = Path(name), entry.with_suffix(".log")
+    with cache_entries.lock(f"build-{key}", "this build"):
+        entry = cache_entries.find(f"builds/{key}", lambda folder: bool(_result_folder(folder)))
+        cached = entry is not None and not again
+        if entry is None or again:
+            entry = cache_entries.claim(f"builds/{key}")
+            with cache_entries.scratch("build") as work:
+                log = entry / "build.log"
                 source.copy_to(origin, work / "source", client.settings.offline)
                 system = systems.choose(work / "source", wanted["system"], env)
                 environ["PATH"] = f"{tools.folder(client)}:{environ['PATH']}"
@@ -78,10 +78,17 @@ def make(
                 running.run(commands, work / "source", environ, log, f"Building {origin.name}")
                 made = results.made(before, work)
                 results.check(made, aim.gpus, log)
-                files.remove(entry)
-                with files.replacing(entry) as staging:
-                    (staging / system).mkdir(parents=True)
+                if earlier := _result_folder(entry):
+                    earlier.rename(work / "earlier-result")
+                with files.replacing(entry / system) as staging:
+                    staging.mkdir()
                     for filename, path in made.items():
-                        shutil.copy(path, staging / system / filename)
-    [folder] = entry.iterdir()
+                        shutil.copy(path, staging / filename)
+    folder = _result_folder(entry)
+    assert folder
     return Made(folder.name, sorted(folder.iterdir()), cached)
+
+
+def _result_folder(entry: Path) -> Path | None:
+    """Return the folder of a cached build's results, which is named after its build system."""
+    return next((entry / system for system in systems.MARKS if (entry / system).is_dir()), None)

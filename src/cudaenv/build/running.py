@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import signal
 import subprocess
 from contextlib import suppress
@@ -12,6 +11,8 @@ from pathlib import Path
 
 from cudaenv import events
 from cudaenv.errors import CudaenvError
+from cudaenv.system import process
+from cudaenv.system.secrets import hide
 
 # From the most telling kind of line to the least.
 ERRORS = (
@@ -31,8 +32,8 @@ def run(commands: list[list[str]], folder: Path, environ: dict[str, str], log: P
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("w", encoding="utf-8", buffering=1) as file, events.listener.step(title) as describe:
         for command in commands:
-            events.listener.detail(f"$ {shlex.join(command)}")
-            file.write(f"$ {shlex.join(command)}\n")
+            events.listener.detail(process.shown(command))
+            file.write(hide(process.shown(command)) + "\n")
             with subprocess.Popen(
                 command,
                 cwd=folder,
@@ -44,7 +45,7 @@ def run(commands: list[list[str]], folder: Path, environ: dict[str, str], log: P
                 start_new_session=True,
             ) as child:
                 try:
-                    for line in child.stdout or ():
+                    for line in map(hide, child.stdout or ()):
                         file.write(line)
                         describe(line.strip()[:50])
                 except BaseException:

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudaenv.conda.cache import sha256_of
-from cudaenv.errors import CudaenvError, redact
+from cudaenv.errors import CudaenvError
 from cudaenv.system import dirs, files, process
+from cudaenv.system.secrets import redact
 
 # A folder with one of these is an env or an earlier build, not source.
 NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "opt/cudaenv", "CMakeCache.txt")
@@ -85,7 +86,7 @@ def _git(*arguments: str, cwd: Path | None = None) -> str:
     result = process.run(["git", *arguments], {**os.environ, "GIT_TERMINAL_PROMPT": "0"}, cwd=cwd)
     if result.returncode:
         hint = "check the URL and the ref, and that git is installed and can log in"
-        raise CudaenvError("bad-source", f"git {arguments[0]} failed", hint, redact(process.last_words(result, 2)))
+        raise CudaenvError("bad-source", f"git {arguments[0]} failed", hint, redact(process.output_tail(result, 2)))
     return result.stdout
 
 

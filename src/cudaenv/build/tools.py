@@ -9,7 +9,7 @@ from cudaenv.conda import cache
 from cudaenv.conda.client import Client, Unsolvable
 from cudaenv.errors import CudaenvError
 from cudaenv.model.wants import FORGE
-from cudaenv.system import dirs, files, locks
+from cudaenv.system import cache_entries, files
 from cudaenv.toolkit import install, resolve
 
 PROGRAMS = ("cmake", "ninja", "make")
@@ -17,9 +17,9 @@ PROGRAMS = ("cmake", "ninja", "make")
 
 def folder(client: Client) -> Path:
     """A folder for PATH that holds those three programs and nothing else."""
-    home = dirs.cache_dir() / "tools/build"
-    with locks.held(dirs.cache_dir() / "locks/tools", "the package cache"):
-        if not (home / "programs" / PROGRAMS[-1]).exists():
+    with cache_entries.lock("tools"):
+        home = cache_entries.find("tools/build", lambda found: (found / "programs" / PROGRAMS[-1]).exists())
+        if home is None:
             try:
                 with events.listener.step("Resolving CMake and Ninja"):
                     packages = client.solve(
@@ -30,7 +30,7 @@ def folder(client: Client) -> Path:
                 raise CudaenvError(
                     "unavailable", "conda-forge has no CMake for this machine", hint, str(error)
                 ) from None
-            files.remove(home)
+            home = cache_entries.claim_empty("tools/build")
             install.link(client, packages, [p for p in packages if not cache.held_sha256(p)], home, home)
             for name in PROGRAMS:
                 files.symlink(home / "programs" / name, f"../bin/{name}")

@@ -9,7 +9,8 @@ from contextlib import nullcontext
 from cudaenv.cli import findings
 from cudaenv.cli.output import Output
 from cudaenv.doctor import explain
-from cudaenv.errors import CudaenvError, UsageError, redact
+from cudaenv.errors import CudaenvError, UsageError
+from cudaenv.system.secrets import redact
 
 
 def main(arguments: Namespace, output: Output) -> int:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from cudaenv.cli.output import Output
 from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
-from cudaenv.errors import redact
+from cudaenv.system.secrets import hide
 
 STYLES = {ERROR: "bold red", WARNING: "bold yellow", HARMLESS: "green"}
 SECRET = re.compile(
@@ -23,7 +23,7 @@ def show(output: Output, facts: dict[str, str], findings: list[Finding], closing
     console = output.console()
 
     def hanging(label: str, text: str, indent: int, style: str = "") -> None:
-        printable = "".join(character if character.isprintable() else " " for character in redact(text))
+        printable = "".join(character if character.isprintable() else " " for character in hide(text))
         for number, line in enumerate(Text(printable).wrap(console, max(console.width - indent, 20))):
             line.rstrip()
             console.print(
@@ -48,7 +48,7 @@ def markdown(facts: dict[str, str], findings: list[Finding]) -> str:
     for finding in findings:
         lines += ["", f"**{finding.severity}** `{finding.id}`: {finding.message}"]
         lines += [f"- `{line}`" for line in finding.evidence] + [f"- fix: {finding.fix}"] * bool(finding.fix)
-    text = SECRET.sub("<secret>", redact("\n".join(lines)))
+    text = SECRET.sub("<secret>", hide("\n".join(lines)))
     for home in {os.path.expanduser("~"), os.path.realpath(os.path.expanduser("~"))} - {"/"}:
         text = re.sub(rf"{re.escape(home)}\b", "~", text)
     with suppress(KeyError, OSError):  # a user without a name

@@ -14,6 +14,7 @@ from cudaenv.cli import parser
 from cudaenv.cli.output import Output
 from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.model.platform import PLATFORM
+from cudaenv.system import secrets
 
 INTERRUPTED, BROKEN_PIPE = 130, 141
 HINTS = {
@@ -27,6 +28,9 @@ def main(words: list[str] | None = None) -> int:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     words = sys.argv[1:] if words is None else words
+    _open_closed_streams()
+    for word in (*words, os.environ.get("CUDAENV_CHANNEL", "")):
+        secrets.learn(word)
     output = Output(as_json="--json" in words[: words.index("--") if "--" in words else None])
     try:
         arguments = parser.parse(words or ["--help"])
@@ -46,6 +50,15 @@ def main(words: list[str] | None = None) -> int:
         output.failure(_explained(error))
         return 2 if isinstance(error, UsageError) else 1
     return code
+
+
+def _open_closed_streams() -> None:
+    """Point a closed standard stream at /dev/null. Otherwise the next file opened would take its number."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, "w" if number else "r", encoding="utf-8")  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
 
 
 def _explained(error: Exception) -> CudaenvError:

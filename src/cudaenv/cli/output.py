@@ -13,8 +13,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TextIO
 
 from cudaenv import events
-from cudaenv.errors import CudaenvError, redact
+from cudaenv.errors import CudaenvError
 from cudaenv.system.files import human_size
+from cudaenv.system.secrets import hide
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -53,7 +54,7 @@ class Output(events.Listener):
 
     def failure(self, error: CudaenvError) -> None:
         if self.as_json:
-            self.answer({"error": {key: redact(value) for key, value in error.as_dict().items()}})
+            self.answer({"error": {key: hide(value) for key, value in error.as_dict().items()}})
         self.complain(error)
 
     def complain(self, error: CudaenvError) -> None:
@@ -70,7 +71,7 @@ class Output(events.Listener):
         with self._lock:
             if message not in self._said:
                 self._said.add(message)
-                print(redact(message), file=sys.stderr, flush=True)
+                print(hide(message), file=sys.stderr, flush=True)
 
     def notice(self, message: str) -> None:
         self._say(message)

@@ -16,31 +16,43 @@ from cudaenv.errors import CudaenvError
 from cudaenv.model.state import Package
 from cudaenv.model.versions import numbers
 from cudaenv.model.wants import FORGE
-from cudaenv.system import dirs, files, locks, process
+from cudaenv.system import cache_entries, dirs, files, process
 
 OLDEST, TOO_NEW = (2, 3, 3), (2, 7)
 
 
+def _has_libmambapy(prefix: Path) -> bool:
+    names = (name for name in files.listdir(prefix / "conda-meta") if name.startswith("libmambapy-"))
+    return any(OLDEST <= numbers(name.split("-")[1]) < TOO_NEW for name in names)
+
+
+def private_prefix() -> Path | None:
+    """Return the env that cudaenv has made for libmambapy in the cache, if any."""
+    return cache_entries.find("engine", lambda folder: (folder / "ready").exists() and _has_libmambapy(folder))
+
+
 def existing() -> Path | None:
-    for name in files.listdir(Path(sys.prefix, "conda-meta")):
-        if name.startswith("libmambapy-") and OLDEST <= numbers(name.split("-")[1]) < TOO_NEW:
-            return Path(sys.executable)
-    private = dirs.cache_dir() / "engine"
-    return private / "bin/python" if (private / "ready").exists() else None
+    """Return a Python that has libmambapy, if one is at hand."""
+    if _has_libmambapy(Path(sys.prefix)):
+        return Path(sys.executable)
+    private = private_prefix()
+    return private / "bin/python" if private else None
 
 
 def rattler(*arguments: str) -> Any:
-    result = process.run([sys.executable, "-m", "cudaenv.conda.rattler_child", *arguments])
+    result = process.run([*process.own_script_command("conda/rattler_child.py"), *arguments])
     if result.returncode:
-        raise _failed(process.last_words(result, 3))
+        raise _failed(process.output_tail(result, 3))
     return json.loads(result.stdout)
 
 
 def create(web: Web, channels: Channels) -> Path:
-    private = dirs.cache_dir() / "engine"
-    with locks.held(dirs.cache_dir() / "locks/engine", "the package cache"):
+    with cache_entries.in_use(), cache_entries.lock("engine"):
         if python := existing():
             return python
+        if files.forbids_programs(dirs.cache_dir()):
+            message = f"{dirs.cache_dir()} is on a file system mounted noexec, so libmamba could not run from it"
+            raise CudaenvError("noexec", message, "set CUDAENV_CACHE_DIR to a folder on another file system")
         if not web.reaches(channels.url(FORGE)):
             hint = "run `cudaenv add` or `cudaenv sync` once with a network and the same cache"
             raise CudaenvError("offline", "the cache lacks libmamba, which installs packages", hint)
@@ -51,20 +63,19 @@ def create(web: Web, channels: Channels) -> Path:
                 raise _failed("conda-forge has no index at your channel_alias")
             indexes = json.dumps(found)
             packages: list[Package] = [{"md5": "", "sha256": "", **record} for record in rattler("solve", indexes)]  # type: ignore[typeddict-item]
-        archives = dirs.cache_dir() / "partial/engine"
-        archives.mkdir(parents=True, exist_ok=True)
+        archives = cache_entries.claim("partial/engine")
         with events.listener.transfer("Downloading libmamba", sum(package["size"] for package in packages)) as advance:
 
             def bring(package: Package) -> None:
-                url = f"{channels.url(FORGE)}/{package['subdir']}/{package['filename']}"
-                fetch.download(web, package, [url], archives / package["filename"], advance)
+                urls = fetch.locations(web, [f"{channels.url(FORGE)}/{package['subdir']}"], package)
+                fetch.download(web, package, urls, archives / package["filename"], advance)
 
             in_parallel(web, bring, packages, 2 * fetch.DOWNLOADS)
         with events.listener.step("Installing libmamba"):
-            files.remove(private)
+            private = cache_entries.claim_empty("engine")
             rattler("install", indexes, str(archives), str(private))
             (private / "ready").touch()
-            files.remove(archives)
+            cache_entries.discard(archives)
     return private / "bin/python"
 
 

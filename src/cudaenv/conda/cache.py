@@ -5,15 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cudaenv.model.state import Package
-from cudaenv.system import dirs, files, locks
+from cudaenv.system import cache_entries, dirs, files
 
 MANIFEST = "info/cudaenv.json"
+LOCAL_URL = "file:///cudaenv/"
 
 
 def key(package: Package) -> str:
@@ -26,31 +26,47 @@ def entry(package: Package) -> Path:
     return dirs.cache_dir() / "packages" / key(package)
 
 
-def scratch() -> Path:
-    """For downloads and unpacking in progress, on the cache's file system."""
-    folder = dirs.cache_dir() / "partial"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
 def publish(package: Package, folder: Path, sha256: str, unpacked: dict[str, list[int]]) -> None:
     """Make a verified and unpacked `folder` the package's entry."""
     record = json.loads((folder / "info/index.json").read_bytes())
     # libmamba downloads again unless this URL is the one it is asked to link. A made-up local one keeps hosts and
     # tokens out of the prefix, and libmamba off the network.
-    url = f"file:///cudaenv/{package['subdir']}/{package['filename']}"
+    url = f"{LOCAL_URL}{package['subdir']}/{package['filename']}"
     record.update(package, fn=package["filename"], url=url, sha256=sha256)
     files.write(folder / "info/repodata_record.json", json.dumps(record))
-    files.write(folder / MANIFEST, json.dumps({"sha256": sha256, "files": unpacked}))
+    files.write(folder / MANIFEST, json.dumps({"sha256": sha256, "files": unpacked, "read_only": True}))
     target = entry(package)
     target.parent.mkdir(exist_ok=True)
-    discard(target)
+    if is_ours(target):
+        discard(target)
+    elif os.path.lexists(target):  # nothing proves it ours, so it is kept
+        target.rename(target.with_name(f"{target.name}.unknown-{os.urandom(4).hex()}"))
     folder.rename(target)
 
 
+def is_ours(folder: Path) -> bool:
+    """Return whether the folder holds either of the records that `publish` writes."""
+    record = folder / "info/repodata_record.json"
+    if folder.is_symlink():
+        return False
+    return os.path.isfile(folder / MANIFEST) or (os.path.isfile(record) and LOCAL_URL.encode() in record.read_bytes())
+
+
 def discard(folder: Path) -> None:
-    (folder / MANIFEST).unlink(missing_ok=True)  # first, so that half an entry is never taken for a whole one
-    files.remove(folder)
+    """Delete an entry. It is moved away first, so that half an entry is never taken for a whole one."""
+    with cache_entries.scratch("discarded") as trash:
+        folder.rename(trash / folder.name)
+
+
+def make_read_only(folder: Path) -> None:
+    """Protect the files of an entry that version 0.1 unpacked. A write to one would reach every prefix that has it."""
+    content = (folder / MANIFEST).read_bytes()
+    if not content.endswith(b'"read_only": true}'):
+        manifest = json.loads(content)
+        with suppress(PermissionError):  # another user's entry
+            for path in (folder / name for name in manifest["files"]):
+                path.chmod(path.stat().st_mode & ~0o222)
+            files.write(folder / MANIFEST, json.dumps({**manifest, "read_only": True}))
 
 
 def listing(folder: Path) -> list[dict[str, Any]]:
@@ -97,26 +113,3 @@ def sha256_of(path: Path) -> str:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     return digest.hexdigest()
-
-
-@contextmanager
-def in_use() -> Iterator[None]:
-    """Keep `exclusively` out. Any number of processes can hold this at once."""
-    folder = dirs.cache_dir() / "locks"
-    lease = folder / f"user-{os.urandom(8).hex()}"
-    with ExitStack() as stack:
-        with locks.held(folder / "gate", "the package cache"):
-            stack.enter_context(locks.held(lease, "the package cache"))
-        stack.callback(lease.unlink, missing_ok=True)
-        yield
-
-
-@contextmanager
-def exclusively() -> Iterator[None]:
-    """Wait for the cache's users to finish, and keep new ones waiting."""
-    folder = dirs.cache_dir() / "locks"
-    with locks.held(folder / "gate", "the package cache"):
-        for lease in folder.glob("user-*"):
-            with locks.held(lease, "the package cache"):
-                lease.unlink(missing_ok=True)
-        yield

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from urllib.parse import urljoin, urlsplit
 
 from cudaenv.conda.settings import Settings
-from cudaenv.errors import CudaenvError, redact
+from cudaenv.errors import CudaenvError
 from cudaenv.model.platform import PLATFORM
+from cudaenv.system import secrets
+from cudaenv.system.secrets import redact
 
 SUBDIRS = (PLATFORM.subdir, "noarch")
 
@@ -19,6 +23,7 @@ class Channels:
 
     def name(self, channel: str) -> str:
         """What stands for `channel` in state and output. A URL's credentials are kept in memory only."""
+        secrets.learn(channel)
         name = redact(channel).rstrip("/")
         self._secret_urls.setdefault(name, channel.rstrip("/"))
         return name
@@ -47,4 +52,19 @@ class Channels:
                 f"your conda settings do not allow the channel {name}",
                 "choose another --channel, or change allowlist_channels or denylist_channels",
             )
-        return self._resolve(name)
+        url = self._resolve(name)
+        secrets.learn(url)
+        return url
+
+
+def packages_url(folder_url: str, base_url: str) -> str:
+    """Return where packages are, given their index's folder and its `base_url`. As in conda, the login goes along."""
+    if not base_url:
+        return folder_url
+    if "://" not in base_url:
+        return urljoin(f"{folder_url}/", base_url).rstrip("/")
+    channel, base = urlsplit(folder_url), urlsplit(base_url)
+    login = "".join(channel.netloc.rpartition("@")[:2])
+    token = re.match(r"(/t/[^/]+)?", channel.path)
+    assert token
+    return f"{base.scheme}://{login}{base.netloc}{token[0]}{base.path}".rstrip("/")

@@ -65,13 +65,17 @@ class Client:
         if self._worker is None:
             python = bootstrap.existing() or bootstrap.create(self.web, self.channels)
             self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+            variables = {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
+            variables["HOME"] = (
+                variables.get("HOME") or "/nonexistent"
+            )  # libmamba insists on one, and writes nothing there
             self._worker = subprocess.Popen(
                 [python, "-I", Path(__file__).with_name("worker.py")],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 text=True,
-                env={name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"},
+                env=variables,
             )
         return self._worker
 
@@ -85,11 +89,13 @@ class Client:
             return answer["result"]
         self._log.seek(0)
         cause = answer.get("error") or self._log.read().strip().rpartition("\n")[2]
-        hint = f"check the free disk space and try again; deleting {dirs.cache_dir()} is safe, and renews libmamba"
+        hint = "try again; if it lasts, run `cudaenv cache verify`, and please report the cause above"
+        if "No space left" in cause or "quota" in cause:
+            hint = "free some disk space (`cudaenv cache prune`, `cudaenv undo --forget`), then try again"
         raise CudaenvError("engine", f"libmamba failed to {method}", hint, cause)
 
-    def indexes(self, channel: str, large: bool = True) -> list[Index]:
-        return index.fetch_channel(self.web, self.channels, channel, large)
+    def indexes(self, channel: str, large: bool = True, may_be_absent: bool = False) -> list[Index]:
+        return index.fetch_channel(self.web, self.channels, channel, large, may_be_absent)
 
     def solve(
         self,

@@ -2,47 +2,65 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from cudaenv import events
-from cudaenv.conda import cache
+from cudaenv.conda import cache, index
 from cudaenv.conda.arriving import Arriving
+from cudaenv.conda.channels import packages_url
 from cudaenv.conda.pacing import Pacer
 from cudaenv.conda.parallel import in_parallel
 from cudaenv.conda.web import Absent, Web
 from cudaenv.errors import CudaenvError
 from cudaenv.model.state import Package
-from cudaenv.system import dirs, files, locks
+from cudaenv.system import cache_entries, files
 
-Urls = Callable[[Package], list[str]]
+Urls = Callable[[Package], Iterable[str]]
 Count = Callable[[int], None]
 Listing = dict[str, list[int]]
 DOWNLOADS, LARGE = 4, 20_000_000
 
 
-def download(web: Web, package: Package, urls: list[str], path: Path, advance: Callable[[int], None]) -> str:
+def locations(web: Web, folder_urls: list[str], package: Package) -> Iterator[str]:
+    """Yield the URLs to try for a package, given the folders of the indexes that may list it.
+
+    A lock file is installed without an index. One is fetched only if the package is nowhere beside it.
+    """
+    tried = set()
+    for ask in (False, True):
+        for folder_url in folder_urls:
+            url = packages_url(folder_url, index.base_url(web, folder_url, ask))
+            if url not in tried:
+                tried.add(url)
+                yield f"{url}/{package['filename']}"
+
+
+def download(web: Web, package: Package, urls: Iterable[str], path: Path, advance: Callable[[int], None]) -> str:
     """Fetch the archive to `path` from the first URL that has it, check it, and return its sha256."""
     algorithm, expected = ("sha256", package["sha256"]) if package["sha256"] else ("md5", package["md5"])
     resumed = path.exists() and path.stat().st_size > 0
+    failures = []
     for url in urls:
         try:
             hashes = web.download(url, path, package["size"], sorted({algorithm, "sha256"}), advance)
             break
-        except Absent:
-            if url == urls[-1]:
-                path.unlink()
-                raise Absent(urls[0], 404) from None
+        except Absent as absent:
+            failures.append(absent)
+    else:
+        path.unlink()
+        raise failures[0]
     size = path.stat().st_size
     if hashes[algorithm] == expected.lower() and package["size"] in (0, size):
         return hashes["sha256"]
     path.unlink()
     if resumed:  # the fault may lie in what an earlier run left
         advance(-size)
-        return download(web, package, urls, path, advance)
+        return download(web, package, itertools.chain([url], urls), path, advance)
     raise CudaenvError(
         "bad-hash",
         f"{package['filename']} does not match its {algorithm}, so nothing was installed",
@@ -73,11 +91,12 @@ class _Filling:
 
     def bring(self, package: Package) -> None:
         key = cache.key(package)
-        archive, folder = cache.scratch() / f"{key}.part", cache.scratch() / key
-        with locks.held(dirs.cache_dir() / "locks" / key, "the package cache"):
+        with cache_entries.lock(key):
             if cache.held_sha256(package):
                 self.downloaded(package["size"])
             else:
+                work = cache_entries.claim(f"partial/{key}")  # it outlasts a failure, so that the download can resume
+                archive, folder = work / "archive", work / "unpacked"
                 try:
                     sha256, listing = self._download(package, archive, folder)
                     if listing is None:
@@ -85,7 +104,7 @@ class _Filling:
                     cache.publish(package, folder, sha256, listing)
                 finally:
                     files.remove(folder)
-                archive.unlink()
+                cache_entries.discard(work)
         self.unpacked(package["size"])
 
     def _download(self, package: Package, archive: Path, folder: Path) -> tuple[str, Listing | None]:

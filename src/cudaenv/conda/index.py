@@ -1,21 +1,24 @@
-"""Channel indexes (repodata), cached on disk."""
+"""Channel indexes (repodata), cached on disk. Only a good index is cached."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import mmap
 import re
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from cudaenv.conda.channels import SUBDIRS, Channels
 from cudaenv.conda.web import Absent, Transient, Web
-from cudaenv.errors import CudaenvError, redact
+from cudaenv.errors import CudaenvError
 from cudaenv.system import dirs, files, locks
+from cudaenv.system.secrets import redact
 
 DEFAULT_LIFETIME = 3600
+SMALLEST = 8  # bytes; some servers answer "{}" for a channel that they do not have
 
 
 class Index(NamedTuple):
@@ -25,62 +28,89 @@ class Index(NamedTuple):
     digest: str  # changes when the content does
 
     def names(self) -> set[str]:
-        """The packages in it. This parses the whole file, so it is for labels, which are small."""
-        try:
-            content = json.loads(Path(self.path).read_bytes())
-            return {
-                record["name"] for key in ("packages", "packages.conda") for record in content.get(key, {}).values()
-            }
-        except (ValueError, KeyError, TypeError, AttributeError):
-            Path(self.path).with_suffix(".meta").unlink(missing_ok=True)
-            raise _not_an_index(f"{self.channel}/{self.subdir}") from None
+        """Return the packages in it. This parses the whole file, so it is for labels, which are small."""
+        content = json.loads(Path(self.path).read_bytes())
+        return {record["name"] for key in ("packages", "packages.conda") for record in content.get(key, {}).values()}
 
 
-def _not_an_index(where: str) -> CudaenvError:
-    hint = "try again; if it lasts, check that your proxy or mirror is not answering with a web page"
-    return CudaenvError("bad-index", f"the index at {where} is not valid", hint)
+def fetch_channel(
+    web: Web, channels: Channels, channel: str, large: bool = True, may_be_absent: bool = False
+) -> list[Index]:
+    """Return the channel's indexes; none if it is plainly not there. Only `large` ones are asked for as zstd.
 
-
-def fetch_channel(web: Web, channels: Channels, channel: str, large: bool = True) -> list[Index]:
-    """The channel's indexes; none if it is plainly not there. Only `large` ones are worth asking for as zstd."""
-    found = []
+    A private channel can answer 404 until the user logs in. So a cached 404 is believed only where the caller expects
+    one (`may_be_absent`), or the same channel has served another index.
+    """
+    found: list[Index] = []
     for subdir in SUBDIRS:
         url = f"{channels.url(channel)}/{subdir}/repodata.json"
-        path = dirs.cache_dir() / "index" / f"{hashlib.sha256(redact(url).encode()).hexdigest()[:16]}.json"
-        if digest := _refresh(web, url, path, large):
-            found.append(Index(channel, subdir, str(path), digest))
+        if digest := _refresh(web, url, large, may_be_absent or bool(found))["digest"]:
+            found.append(Index(channel, subdir, str(_path(url)), digest))
         elif not found and not large:
-            break  # every label has linux-64 packages
+            break  # every label has packages for the platform
     return found
 
 
-def _refresh(web: Web, url: str, path: Path, large: bool) -> str:
-    """Bring `path` up to date and return its digest, or "" if the server has no such index."""
+def base_url(web: Web, folder_url: str, ask: bool) -> str:
+    """Return where the index in `folder_url` says that its packages are (CEP 15); empty if they are beside it.
 
-    def cached() -> tuple[dict[str, Any], bool]:
-        with suppress(OSError, ValueError, KeyError):
-            meta = json.loads(path.with_suffix(".meta").read_bytes())
-            if not meta["digest"] or path.stat().st_size == meta["size"]:
-                chosen = web.settings.number("local_repodata_ttl", 1)  # to conda, 1 means "as the server says"
-                lifetime = meta["lifetime"] if chosen == 1 else chosen
-                return meta, 0 <= time.time() - meta["checked"] < lifetime or not web.reaches(url)
-        return {}, False
+    Unless `ask` is set, only a cached index is read.
+    """
+    url = f"{folder_url}/repodata.json"
+    meta = _refresh(web, url, True, False) if ask else _read_meta(_path(url))
+    return str(meta.get("base_url", ""))
 
-    meta, fresh = cached()
-    if not fresh:
-        with locks.held(path.with_suffix(".lock"), "the package cache"):
-            meta, fresh = cached()
-            if not fresh:
-                meta = _ask(web, [f"{url}.zst", url] if large else [url], path, meta)
-                files.write(path.with_suffix(".meta"), json.dumps({**meta, "checked": time.time()}))
-    return str(meta["digest"])
+
+def _path(url: str) -> Path:
+    return dirs.cache_dir() / "index" / f"{hashlib.sha256(redact(url).encode()).hexdigest()[:16]}.json"
+
+
+def _read_meta(path: Path) -> dict[str, Any]:
+    """Return what is known of a cached index; nothing if it is damaged."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        meta: dict[str, Any] = json.loads(path.with_suffix(".meta").read_bytes())
+        if not meta["digest"]:
+            return meta
+        if path.stat().st_size == meta["size"]:
+            if "base_url" not in meta:  # version 0.1 cached indexes without checking them
+                meta["base_url"] = _check(path)
+                with suppress(OSError):
+                    files.write(path.with_suffix(".meta"), json.dumps(meta))
+            return meta
+    return {}
+
+
+def _refresh(web: Web, url: str, large: bool, believe_404: bool) -> dict[str, Any]:
+    """Bring the cached index up to date. The digest in the result is empty if the server has no such index."""
+    path = _path(url)
+
+    def is_fresh(meta: dict[str, Any]) -> bool:
+        if not meta or not web.reaches(url):
+            return bool(meta)
+        chosen = web.settings.number("local_repodata_ttl", 1)  # to conda, 1 means "as the server says"
+        lifetime = meta["lifetime"] if chosen == 1 else chosen
+        believed = meta["digest"] or (believe_404 and meta.get("status") == 404)
+        return bool(believed) and 0 <= time.time() - meta["checked"] < lifetime
+
+    if is_fresh(meta := _read_meta(path)):
+        return meta
+    with locks.held(path.with_suffix(".lock"), "the package cache"):
+        if is_fresh(old := _read_meta(path)):
+            return old
+        meta = _ask(web, [f"{url}.zst", url] if large else [url], path, old)
+        if meta["digest"] or not old.get("digest"):  # a refusal must not cost --offline its good copy
+            files.write(path.with_suffix(".meta"), json.dumps({**meta, "checked": time.time()}))
+    return meta
 
 
 def _ask(web: Web, urls: list[str], path: Path, old: dict[str, Any]) -> dict[str, Any]:
+    status = 404
     for url in urls:
-        with suppress(Absent):
+        try:
             return web.retrying(url, lambda url=url: _transfer(web, url, path, old))  # type: ignore[misc]
-    return {"digest": "", "lifetime": 0 if urls[0].startswith("file:") else DEFAULT_LIFETIME}
+        except Absent as absent:
+            status = absent.status
+    return {"digest": "", "status": status, "lifetime": 0 if urls[0].startswith("file:") else DEFAULT_LIFETIME}
 
 
 def _transfer(web: Web, url: str, path: Path, old: dict[str, Any]) -> dict[str, Any]:
@@ -93,24 +123,51 @@ def _transfer(web: Web, url: str, path: Path, old: dict[str, Any]) -> dict[str, 
             return {**old, "lifetime": lifetime}
         digest = hashlib.sha256()
         decoder = zstandard.ZstdDecompressor().decompressobj() if url.endswith(".zst") else None
-        with files.replacing(path) as temporary, temporary.open("w+b") as file:
-            while chunk := response.read():
-                web.check_cancelled()
-                digest.update(chunk)
-                try:
-                    file.write(decoder.decompress(chunk) if decoder else chunk)
-                except zstandard.ZstdError:
-                    raise _not_an_index(redact(url)) from None
-            if decoder and not decoder.eof:
-                raise Transient("the index ends early")
-            file.seek(0)
-            if not file.read(100).lstrip().startswith(b"{"):
-                raise _not_an_index(redact(url))
+        try:
+            with files.replacing(path) as temporary:
+                with temporary.open("wb") as file:
+                    while chunk := response.read():
+                        web.check_cancelled()
+                        digest.update(chunk)
+                        file.write(decoder.decompress(chunk) if decoder else chunk)
+                if decoder and not decoder.eof:
+                    raise Transient("the index ends early")
+                packages_url = _check(temporary)
+                if temporary.stat().st_size < SMALLEST:
+                    raise Absent(url, response.status)
+        except (zstandard.ZstdError, ValueError) as error:
+            hint = "try again; if it lasts, check that your proxy or mirror is not answering with a page of its own"
+            raise CudaenvError("bad-index", f"the index at {redact(url)} is not valid", hint, str(error)) from None
         pairs = (("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified"))
-        conditions = {ask: response.headers[said] for ask, said in pairs if said in response.headers}
         return {
             "digest": digest.hexdigest(),
             "size": path.stat().st_size,
             "lifetime": lifetime,
-            "conditions": conditions,
+            "conditions": {header: response.headers[given] for header, given in pairs if given in response.headers},
+            "base_url": packages_url,
         }
+
+
+class _Info(TypedDict, total=False):
+    base_url: str | None
+
+
+def _check(path: Path) -> str:
+    """Raise ValueError unless the file is a whole index. Return its `base_url`, if any."""
+    import msgspec
+
+    records = dict[str, msgspec.defstruct("Record", [("name", str)], gc=False)]  # type: ignore[misc, valid-type]
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        try:
+            parts = msgspec.json.decode(mapped, type=dict[str, msgspec.Raw])
+            listings = parts.keys() & {"packages", "packages.conda"}
+            if parts and not listings and "info" not in parts:
+                raise ValueError("it lists no packages")
+            for name in listings:
+                msgspec.json.decode(parts[name], type=records)
+            info = msgspec.json.decode(parts.get("info", b"{}"), type=_Info)
+        except msgspec.MsgspecError as error:
+            raise ValueError(str(error)) from None
+        finally:
+            parts = {}  # its values point into the mapped file
+    return info.get("base_url") or ""

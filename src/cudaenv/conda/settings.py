@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from cudaenv.errors import CudaenvError
-from cudaenv.system import files
+from cudaenv.system import files, secrets
 
 KINDS: dict[str, type | tuple[type, ...]] = {
     "channel_alias": str,
@@ -35,8 +35,11 @@ OLD_NAMES = {"whitelist_channels": "allowlist_channels", "verify_ssl": "ssl_veri
 class Settings:
     def __init__(self, offline: bool = False) -> None:
         self.values: dict[str, Any] = {}
+        self._final: set[tuple[str, ...]] = set()  # keys, and keys within a mapping, that no later source may change
         for path in _rc_files():
-            self._merge(_read(path))
+            layer, final = _read(path)
+            self._merge(layer)
+            self._final |= final
         self._merge(
             {
                 key: text.split(",") if kind is list else text
@@ -48,8 +51,11 @@ class Settings:
 
     def _merge(self, layer: dict[str, Any]) -> None:
         for key, value in layer.items():
+            if (key,) in self._final:
+                continue
             if isinstance(value, dict):
-                value = {**self.values.get(key, {}), **{k: os.path.expandvars(str(v)) for k, v in value.items() if v}}
+                given = {k: os.path.expandvars(str(v)) for k, v in value.items() if v and (key, k) not in self._final}
+                value = {**self.values.get(key, {}), **given}
             elif isinstance(value, list):
                 value = [*(os.path.expandvars(str(item)).strip() for item in value), *self.values.get(key, [])]
             elif isinstance(value, str):
@@ -90,7 +96,9 @@ class Settings:
             api = unquote_plus(name.removesuffix(".token")).rstrip("/")
             for server in (api, re.sub(r"([./])api([./]|$)", r"\1conda\2", api, count=1)):
                 if name.endswith(".token") and url.startswith(server + "/"):
-                    return f"{server}/t/{(folder / name).read_text().strip()}{url.removeprefix(server)}"
+                    url = f"{server}/t/{(folder / name).read_text().strip()}{url.removeprefix(server)}"
+                    secrets.learn(url)
+                    return url
         return url
 
 
@@ -116,7 +124,24 @@ def _rc_files() -> Iterator[Path]:
         yield from (place / name for name in files.listdir(place) if name.endswith((".yml", ".yaml")))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _final_keys(text: str) -> set[tuple[str, ...]]:
+    """Return the keys whose line ends in `#!final`, by which an administrator fixes a setting."""
+    import yaml
+
+    lines = text.splitlines()
+
+    def marked(node: Any, parents: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            names = (*parents, OLD_NAMES.get(key.value, key.value))
+            if re.search(r"\s#!?final\s*$", lines[key.start_mark.line]):
+                yield names
+            yield from marked(value, names) if not parents else ()
+
+    return set(marked(yaml.compose(text, yaml.SafeLoader), ())) if "final" in text else set()
+
+
+def _read(path: Path) -> tuple[dict[str, Any], set[tuple[str, ...]]]:
+    """Return a file's settings, and which of them are final."""
     import yaml
 
     def wrong(cause: str) -> CudaenvError:
@@ -124,6 +149,7 @@ def _read(path: Path) -> dict[str, Any]:
 
     try:
         content = yaml.safe_load(path.read_bytes()) or {}
+        final = _final_keys(path.read_text(encoding="utf-8-sig", errors="replace"))
     except yaml.YAMLError as error:
         # PyYAML's own message quotes the line, which may hold a password.
         mark = getattr(error, "problem_mark", None)
@@ -134,4 +160,4 @@ def _read(path: Path) -> dict[str, Any]:
     for key in found.keys() & KINDS.keys():
         if not isinstance(found[key], KINDS[key]):
             raise wrong(f"{key} has the wrong kind of value")
-    return {key: value for key, value in found.items() if key in KINDS}
+    return {key: value for key, value in found.items() if key in KINDS}, final

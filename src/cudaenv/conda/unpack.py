@@ -40,7 +40,7 @@ def unpack(archive: Path | Arriving, filename: str, folder: Path, check: Callabl
             with stream, tarfile.TarFile(fileobj=stream) as tar:
                 writer.take(tar, stream)
         writer.make_links()
-        _settle_listing(folder)
+        _check_listing(folder)
     except DAMAGE as error:
         hint = "nothing was installed; report it to the channel's or the mirror's owner"
         raise CudaenvError("bad-archive", f"{filename} is not a usable conda package", hint, str(error)) from None
@@ -78,7 +78,11 @@ class _Writer:
 
     def _write(self, name: str, member: tarfile.TarInfo, source: Any) -> None:
         path, left = f"{self.folder}/{name}", member.size
-        with open(path, "wb", opener=partial(os.open, mode=0o755 if member.mode & 0o100 else 0o644)) as file:
+        # Prefixes share the files by hard links, so a write to one would change them all.
+        mode = (0o555 if member.mode & 0o100 else 0o444) | (0o200 if name.startswith("info/") else 0)
+        if name in self.files:  # as in tar, a later member of the same name wins
+            os.unlink(path)
+        with open(path, "wb", opener=partial(os.open, mode=mode)) as file:
             while left:
                 self.check()
                 if not (count := source.readinto(self.buffer[:left])):
@@ -123,7 +127,7 @@ def _streams(archive: Path | Arriving, filename: str, size: int) -> Iterator[Any
                 yield zstandard.ZstdDecompressor().stream_reader(source, CHUNK, read_across_frames=True)
 
 
-def _settle_listing(folder: Path) -> None:
+def _check_listing(folder: Path) -> None:
     """Check `info/paths.json`, which libmamba links by, against what was unpacked, and drop link scripts from it."""
     listing = folder / "info/paths.json"
     if not (listing.is_file() and (folder / "info/index.json").is_file()):

@@ -16,7 +16,8 @@ from urllib.parse import unquote, urlsplit
 
 from cudaenv import __version__, events
 from cudaenv.conda.settings import Settings
-from cudaenv.errors import CudaenvError, redact
+from cudaenv.errors import CudaenvError
+from cudaenv.system.secrets import redact
 
 if TYPE_CHECKING:
     import requests
@@ -32,6 +33,7 @@ class Absent(CudaenvError):
     def __init__(self, url: str, status: int) -> None:
         hint = "check the channel's name, and that your mirror carries it"
         super().__init__("not-found", f"{redact(url)} is not there (HTTP {status})", hint)
+        self.status = status
 
 
 class Cancelled(Exception):

@@ -22,8 +22,8 @@ def run(scene: Scene) -> Iterator[tuple[str, Finding | None]]:
         requests["torch"] = {}
     if cudnn := scene.own.get("libcudnn.so.8"):
         requests["cuDNN"] = {"cudnn": str(cudnn)}
-    if scene.cuda and scene.optimizer:
-        requests["bitsandbytes"] = repair.check_request(scene.machine)
+    if env and scene.cuda and scene.optimizer:
+        requests["bitsandbytes"] = repair.check_request(env, scene.machine)
     for name, request in requests.items() if env else ():
         assert env
         with events.listener.step(f"Running {name}"):

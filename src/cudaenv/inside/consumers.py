@@ -1,6 +1,7 @@
 """Runs the real consumers of CUDA and prints what they loaded, a fact a line, so that a crash keeps what came before.
 
-The argument is JSON: `cudnn` (a file to check), or `optimizer`, `gpus` (capabilities) and `described`.
+The argument is JSON: `cudnn` (a file to check), or `optimizer` (bitsandbytes' folder) with `gpus` (capabilities) and
+`described`.
 """
 
 from __future__ import annotations
@@ -63,13 +64,15 @@ def pretending(torch: Any, gpus: list[tuple[int, ...]]) -> Iterator[None]:
         yield
 
 
-def import_with_stand_ins(torch: Any, gpus: list[tuple[int, ...]]) -> None:
-    """Only the loader is lied to. The rest of the package would go on to use the GPU."""
-    spec: Any = importlib.util.find_spec("bitsandbytes")
+def import_optimizer(torch: Any, folder: str, stand_ins: list[tuple[int, ...]]) -> Any:
+    """Import the bitsandbytes in `folder`. Only its loader sees the stand-in GPUs; the rest would go on to use them."""
+    spec: Any = importlib.util.spec_from_file_location("bitsandbytes", f"{folder}/__init__.py")
     package = sys.modules["bitsandbytes"] = importlib.util.module_from_spec(spec)
-    with pretending(torch, gpus):
-        importlib.import_module("bitsandbytes.cextension")
+    if stand_ins:
+        with pretending(torch, stand_ins):
+            importlib.import_module("bitsandbytes.cextension")
     spec.loader.exec_module(package)
+    return package
 
 
 def step_error(torch: Any, optimizer: Any, device: int) -> float:
@@ -86,11 +89,8 @@ def step_error(torch: Any, optimizer: Any, device: int) -> float:
     return float(((ours - theirs).norm() / (theirs - start).norm()).detach())
 
 
-def check_optimizer(torch: Any, gpus: list[tuple[int, ...]], real: bool) -> None:
-    if not real:
-        import_with_stand_ins(torch, gpus)
-    import bitsandbytes
-
+def check_optimizer(torch: Any, folder: str, gpus: list[tuple[int, ...]], real: bool) -> None:
+    bitsandbytes = import_optimizer(torch, folder, [] if real else gpus)
     loader = sys.modules["bitsandbytes.cextension"]
     native = getattr(loader, "COMPILED_WITH_CUDA", False) or vars(type(loader.lib)).get("compiled_with_cuda") is True
     say("binary", [path for path in mapped() if "libbitsandbytes" in path])
@@ -109,14 +109,14 @@ def check_optimizer(torch: Any, gpus: list[tuple[int, ...]], real: bool) -> None
     say("steps", errors)
 
 
-def main(cudnn: str = "", optimizer: bool = False, gpus: Any = (), described: bool = False) -> None:
+def main(cudnn: str = "", optimizer: str = "", gpus: Any = (), described: bool = False) -> None:
     if cudnn:
         raise SystemExit(ctypes.CDLL(cudnn).cudnnCnnInferVersionCheck())
     import torch
 
     say("torch", mapped())
     if optimizer:
-        check_optimizer(torch, list(map(tuple, gpus)), not described and torch.cuda.is_available())
+        check_optimizer(torch, optimizer, list(map(tuple, gpus)), not described and torch.cuda.is_available())
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ class Outcome(TypedDict):
 
 
 def check_driver(machine: Machine, major: int) -> None:
-    if machine.driver and not releases.driver_runs(machine.driver, major):
+    if not machine.runs(major):
         newest = releases.newest_major(machine.driver)
         older = f"run `cudaenv add {newest}`, " if newest else ""
         raise CudaenvError(

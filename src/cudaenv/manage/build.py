@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from cudaenv.build import approvals, making, source, systems
-from cudaenv.conda import cache
-from cudaenv.errors import CudaenvError, UsageError, redact
+from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.inside import startup
 from cudaenv.manage import add, choose, session
 from cudaenv.manage.apply import Outcome
@@ -20,7 +19,8 @@ from cudaenv.model.versions import dotted, numbers
 from cudaenv.optimizer import distributions, package, repair
 from cudaenv.probe import python
 from cudaenv.project import tracking
-from cudaenv.system import files
+from cudaenv.system import cache_entries, files
+from cudaenv.system.secrets import redact
 from cudaenv.toolkit import resolve
 
 
@@ -67,7 +67,7 @@ def build(
         if flags.dry_run:
             return built
         aim = systems.Aim(numbers(minor), prefix.view(minor), machine.capabilities)
-        with cache.in_use():
+        with cache_entries.in_use():
             made = making.make(prefix, env, client, state["toolkits"][minor], wanted, origin, aim, rebuild)
             built["system"], built["cached"] = made.system, made.cached
             _install(context, made.results, built)

@@ -19,7 +19,7 @@ NUMBERED_LIKE_CUDA = ("nvidia-cuda-runtime", "nvidia-cuda-nvrtc")
 
 def drawback(minor: Version, machine: Machine) -> str:
     """Why this release does not fully suit the machine; "" if it does, or nothing is known of the machine."""
-    if machine.driver and not releases.driver_runs(machine.driver, minor[0]):
+    if not machine.runs(minor[0]):
         return f"needs driver {releases.major_facts(minor[0])['driver']}"
     if beyond := [gpu for gpu in machine.capabilities if not releases.compiles_for(minor, gpu)]:
         return f"cannot compile for {', '.join(map(dotted, beyond))}"

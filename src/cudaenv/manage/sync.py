@@ -21,6 +21,7 @@ from cudaenv.optimizer import repair
 from cudaenv.probe import machine, python
 from cudaenv.project import editing, locate, lockfile, manifest, remembered, tracking, trainers
 from cudaenv.project.lockfile import Lock
+from cudaenv.system import cache_entries
 from cudaenv.toolkit import install, resolve
 
 
@@ -36,7 +37,7 @@ def lock(prefix: Prefix, offline: bool) -> tuple[Path, Lock, bool]:
         # Labels give md5 only. The sha256 that the lock promises takes a download.
         packages = [package for toolkit in locked.toolkits.values() for package in toolkit["packages"]]
         if unhashed := [package for package in packages if not package["sha256"]]:
-            with cache.in_use():
+            with cache_entries.in_use():
                 needs = install.cost(prefix, unhashed)._replace(prefix_bytes=0)
                 install.check_room(prefix, needs)
                 install.download(client, needs.missing)

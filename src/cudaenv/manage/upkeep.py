@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudaenv import events
-from cudaenv.conda import cache
+from cudaenv.conda import bootstrap, cache
 from cudaenv.project import remembered
-from cudaenv.system import dirs, files
+from cudaenv.system import cache_entries, dirs, files
 
-# Only these are ever looked at, in case CUDAENV_CACHE_DIR names a folder that holds other things too.
-PARTS = ("packages", "engine", "index", "wheels", "builds", "tools", "partial")
-PRUNED = ("packages", "wheels", "builds", "tools", "partial")
+PARTS = ("packages", "engine", "index", "wheels", "builds", "tools", "partial", "undo")
+PRUNED = ("packages", "wheels", "builds", "tools", "partial", "undo")
 
 
 class Usage(NamedTuple):
@@ -48,16 +47,22 @@ def _measure(groups: dict[str, list[Path]]) -> dict[str, Usage]:
 
 
 def usage() -> dict[str, Usage]:
-    return _measure({name: [dirs.cache_dir() / name] for name in PARTS})
+    """Return the size of each part of the cache."""
+    parts = {part: _entries(part) for part in PARTS}
+    parts["index"] = [dirs.cache_dir() / "index"]
+    parts["engine"] = [engine] if (engine := bootstrap.private_prefix()) else []
+    return _measure(parts)
 
 
 def _entries(part: str) -> list[Path]:
-    return [dirs.cache_dir() / part / name for name in files.listdir(dirs.cache_dir() / part)]
+    """Return the entries of one part of the cache that cudaenv is proved to have made."""
+    found = (dirs.cache_dir() / part / name for name in files.listdir(dirs.cache_dir() / part))
+    return list(filter(cache.is_ours if part == "packages" else cache_entries.is_marked, found))
 
 
 def verify(drop: bool) -> tuple[int, list[str]]:
     """Hash every package's files. Return how many packages there are, and the damaged ones."""
-    with cache.exclusively(), events.listener.step("Hashing the cached packages"), ThreadPoolExecutor() as pool:
+    with cache_entries.exclusively(), events.listener.step("Hashing the cached packages"), ThreadPoolExecutor() as pool:
         entries = _entries("packages")
         hashes = pool.map(lambda entry: cache.intact(entry, thorough=True), entries)
         damaged = [entry for entry, sha256 in zip(entries, hashes, strict=True) if not sha256]
@@ -68,7 +73,7 @@ def verify(drop: bool) -> tuple[int, list[str]]:
 
 def prune(dry_run: bool) -> tuple[list[str], int]:
     """Drop what no prefix links to, and leftovers. Return the names and the bytes freed."""
-    with cache.exclusively():
+    with cache_entries.exclusively():
         # Metapackages have no file to link, and a prefix on another disk holds copies; both need this list.
         used = (record for record in remembered.everything() if os.path.isdir(record["prefix"]))
         wanted = {
@@ -80,5 +85,5 @@ def prune(dry_run: bool) -> tuple[list[str], int]:
         ]
         size, shared = _measure({"": unused})[""]
         for entry in [] if dry_run else unused:
-            cache.discard(entry) if entry.is_dir() else files.remove(entry)
+            (cache.discard if entry.parent.name == "packages" else cache_entries.discard)(entry)
     return [f"{entry.parent.name}/{entry.name}" for entry in unused], size - shared

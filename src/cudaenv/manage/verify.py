@@ -36,7 +36,7 @@ def no_harm(prefix: Prefix, env: Env, job: Job | None) -> list[str]:
             problem = "" if report and "torch" in report.facts else consumers.ask(env, after).problem
             check("torch", f"torch {env.torch.version} imports", problem)
     if job and report and "torch" in report.facts:
-        request = check_request(job.machine)
+        request = check_request(env, job.machine)
         judge("bitsandbytes", report.problem and consumers.ask(env, after, **request).problem, **request)
     if cudnn := copies.in_env(prefix, env).get("libcudnn.so.8"):
         with events.listener.step("Checking cuDNN"):

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cudaenv.errors import UsageError, redact
+from cudaenv.errors import UsageError
 from cudaenv.model import recipes
 from cudaenv.model.state import Toolkit
 from cudaenv.model.versions import Version, dotted, numbers
+from cudaenv.system.secrets import redact
 
 NVIDIA, FORGE = "nvidia", "conda-forge"
 

@@ -61,10 +61,10 @@ def release_for(env: Env, machine: Machine, wish: Wish) -> str:
     return wish.release or (copy.release if copy else plan.choose_release(env, machine.capabilities, wish.pin))
 
 
-def check_request(machine: Machine) -> dict[str, object]:
+def check_request(env: Env, machine: Machine) -> dict[str, object]:
     """What to ask `consumers` for a check of bitsandbytes."""
     gpus = [gpu.capability for gpu in machine.gpus] or rules.ANY_GPUS[:1]
-    return {"optimizer": True, "gpus": gpus, "described": machine.described}
+    return {"optimizer": str(env.packages.get(NAME, "")), "gpus": gpus, "described": machine.described}
 
 
 class Job:
@@ -179,7 +179,7 @@ class Job:
     def _verify(self, copy: Copy, opened: str) -> None:
         environ = variables.apply(os.environ, self.prefix.path, self.prefix.view(self.prefix.find()))
         with events.listener.step("Checking bitsandbytes"):
-            self.report = facts, problem = consumers.ask(self.env, environ, **check_request(self.machine))
+            self.report = facts, problem = consumers.ask(self.env, environ, **check_request(self.env, self.machine))
         loaded = [os.path.basename(path) for path in facts.get("binary", [])]
         if problem or not loaded or "_cuda" not in loaded[0]:
             hint = "run `cudaenv doctor` for the cause"

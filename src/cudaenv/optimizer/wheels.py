@@ -7,16 +7,17 @@ import sys
 from pathlib import Path
 
 from cudaenv import events
-from cudaenv.errors import CudaenvError, redact
+from cudaenv.errors import CudaenvError
 from cudaenv.probe.python import Env
 from cudaenv.system import dirs, files, locks, process
+from cudaenv.system.secrets import redact
 
 
 def pip(env: Env) -> list[str]:
     """The env's own pip, or ours aimed at the env."""
     if "pip" in env.packages:
-        return [str(env.python), "-B", "-m", "pip"]
-    return [sys.executable, "-B", "-m", "pip", "--python", str(env.python)]
+        return process.module_command(env.python, "pip")
+    return [*process.module_command(sys.executable, "pip"), "--python", str(env.python)]
 
 
 def run(env: Env, verb: str, *arguments: str, offline: bool = False) -> None:
@@ -38,7 +39,7 @@ def run(env: Env, verb: str, *arguments: str, offline: bool = False) -> None:
         hint = (
             "run the command once with a network" if offline else "check that release's name, and pip's index settings"
         )
-        raise CudaenvError("installer", f"could not {verb} {names}", hint, redact(process.last_words(result, 2)))
+        raise CudaenvError("installer", f"could not {verb} {names}", hint, redact(process.output_tail(result, 2)))
 
 
 def cached(release: str) -> Path:

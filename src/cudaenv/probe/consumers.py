@@ -26,4 +26,4 @@ def ask(env: Env, environ: Mapping[str, str], **request: object) -> Report:
     loader = re.search(
         r".*(cannot open shared object|undefined symbol|version `\S+' not found).*", result.stdout + result.stderr
     )
-    return Report(facts, loader[0].strip() if loader else process.last_words(result))
+    return Report(facts, loader[0].strip() if loader else process.output_tail(result))

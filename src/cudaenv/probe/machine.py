@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cudaenv.errors import UsageError
+from cudaenv.model import releases
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.state import Wishes
 from cudaenv.model.versions import Version, numbers, parse_capabilities
@@ -28,13 +28,26 @@ class Gpu(NamedTuple):
 class Machine(NamedTuple):
     driver: Version  # empty if unknown
     gpus: tuple[Gpu, ...]
-    problem: str = ""  # why the driver did not answer
+    problem: str = ""  # why the driver did not answer, or not for every GPU
     hidden: int = 0  # GPUs that CUDA_VISIBLE_DEVICES leaves out
     described: bool = False  # the GPUs come from --gpu
 
     @property
     def capabilities(self) -> list[Version]:
         return sorted({gpu.capability for gpu in self.gpus})
+
+    def runs(self, major: int) -> bool:
+        """Return whether programs of this CUDA major run here, counting a forward-compatibility libcuda."""
+        if not self.driver or releases.driver_runs(self.driver, major):
+            return True
+        return releases.driver_runs(compatibility_driver(), major)
+
+
+def compatibility_driver() -> Version:
+    """Return the version of the forward-compatibility libcuda that the loader would take, or else (0,)."""
+    found = os.path.realpath(path) if (path := loader.system_library(PLATFORM.driver_library)) else ""
+    version = numbers(found.rpartition(".so.")[2])
+    return version if "compat" in found and len(version) > 1 else (0,)
 
 
 def target(gpu: str, driver: str, earlier: Wishes | None = None) -> Machine:
@@ -55,14 +68,14 @@ def detect() -> Machine:
     if not loader.system_library(PLATFORM.nvml_library):
         return Machine((), ())
     search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), PLATFORM.wsl_folder]))
-    command = [sys.executable, "-m", "cudaenv.probe.nvml"]
+    command = process.own_script_command("probe/nvml.py")
     result = process.run(command, {**os.environ, "LD_LIBRARY_PATH": search}, TIMEOUT)
-    answer: dict[str, Any] = {"problem": process.last_words(result)} if result.returncode else json.loads(result.stdout)
-    if "problem" in answer:
-        return Machine((), (), answer["problem"])
+    if result.returncode:
+        return Machine((), (), process.output_tail(result))
+    answer = json.loads(result.stdout)
     present = [Gpu(name, (major, minor), uuid) for name, (major, minor), uuid in answer["gpus"]]
     shown = visible(present, os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER", ""))
-    return Machine(numbers(answer["driver"]), tuple(shown), hidden=len(present) - len(shown))
+    return Machine(numbers(answer["driver"]), tuple(shown), answer["problem"], hidden=len(present) - len(shown))
 
 
 def visible(gpus: list[Gpu], selection: str | None, order: str) -> list[Gpu]:

@@ -53,11 +53,13 @@ def inspect(prefix: Prefix) -> Env | None:
             "broken-python",
             f"{python} does not start, or is older than 3.8",
             "repair or recreate the env, then try again",
-            cause=process.last_words(result),
+            cause=process.output_tail(result),
         )
     facts = ast.literal_eval(result.stdout.splitlines()[-1])
     sites = [Path(entry) for entry in facts["path"] if entry.endswith(("site-packages", "dist-packages"))]
     packages = {name: Path(folder) for name, folder in facts["packages"].items() if folder}
+    if os.path.isfile("bitsandbytes/__init__.py"):  # a checkout here is the copy that a program started here imports
+        packages["bitsandbytes"] = Path.cwd() / "bitsandbytes"
     found: dict[str, Distribution] = {}
     for site in reversed(sites):
         found.update(distributions(site))

@@ -9,12 +9,12 @@ from typing import Any
 
 import tomlkit
 
-from cudaenv.errors import redact
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.state import Toolkit, Wishes
 from cudaenv.model.versions import dotted, parse_cuda
 from cudaenv.project import manifest
 from cudaenv.system import files
+from cudaenv.system.secrets import redact
 
 NEW = f"""\
 # What this project wants from cudaenv. After an edit, run `cudaenv sync`.

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv.errors import CudaenvError, redact
+from cudaenv.errors import CudaenvError
 from cudaenv.model import state
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.state import Toolkit
@@ -14,6 +14,7 @@ from cudaenv.model.versions import dotted, numbers, parse_cuda
 from cudaenv.model.wants import Request
 from cudaenv.project import manifest
 from cudaenv.system import files
+from cudaenv.system.secrets import redact
 
 FORMAT = 1
 HEADER = "# Written by `cudaenv lock`. Edit cudaenv.toml instead.\n"

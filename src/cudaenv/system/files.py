@@ -116,6 +116,11 @@ def nearest_existing(path: Path) -> Path:
     return next(candidate for candidate in (path, *path.parents) if os.path.lexists(candidate))
 
 
+def forbids_programs(path: Path) -> bool:
+    """Return whether `path` is, or would be, on a file system that is mounted noexec."""
+    return bool(os.statvfs(next(filter(os.path.exists, (path, *path.parents)))).f_flag & os.ST_NOEXEC)
+
+
 def human_size(size: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:

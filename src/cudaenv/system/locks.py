@@ -1,7 +1,9 @@
-"""Locks between processes."""
+"""Locks between processes. The kernel frees a dead holder's lock; without flock, filelock's marker files stand in."""
 
 from __future__ import annotations
 
+import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,17 +11,82 @@ from pathlib import Path
 from cudaenv import events
 
 
+class Busy(Exception):
+    """Another process holds the lock."""
+
+
+def _try_flock(descriptor: int, kind: int) -> bool | None:
+    """Return whether the lock was taken, or None if the file system has no flock."""
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        return None
+    return True
+
+
 @contextmanager
-def held(path: Path, what: str) -> Iterator[None]:
-    """Hold the lock file `path`, saying so if another process has it. The kernel frees a dead holder's lock."""
+def held(path: Path, what: str, wait: bool = True) -> Iterator[None]:
+    """Hold the lock file `path`. If another process has it, say so and wait, or raise Busy.
+
+    A free lock is taken without filelock, since importing that takes longer than all of `cudaenv use`.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        taken = _try_flock(file.fileno(), fcntl.LOCK_EX)
+        if taken and os.fstat(file.fileno()).st_nlink:
+            yield
+            return
     import filelock
 
-    lock = filelock.FileLock(path)
+    lock = filelock.SoftFileLock(f"{path}.owner") if taken is None else filelock.FileLock(path)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=0.2 if taken is None else 0)  # the marker of a dead process takes a second try
     except filelock.Timeout:
-        events.listener.note(f"Waiting for another cudaenv that is using {what}")
+        if not wait:
+            raise Busy from None
+        _announce(what, Path(lock.lock_file) if taken is None else None)
         lock.acquire(poll_interval=0.02)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _announce(what: str, marker: Path | None = None) -> None:
+    if marker is None:
+        events.listener.note(f"Waiting for another cudaenv that is using {what}")
+        return
+    # A holder on another machine cannot be checked from here, so the user has to decide.
+    lines = marker.read_text(errors="replace").split() if marker.is_file() else []
+    holder = f"process {lines[0]} on {lines[1]}" if len(lines) > 1 else "another cudaenv"
+    events.listener.notice(f"Waiting for {holder}, which is using {what}. If it is no longer running, delete {marker}")
+
+
+@contextmanager
+def read_write(path: Path, what: str, write: bool) -> Iterator[None]:
+    """Hold `path` together with other readers, or alone to `write`."""
+    import filelock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f"{path.name}.probe").open("a+b") as probe:
+        has_flock = _try_flock(probe.fileno(), fcntl.LOCK_SH) is not None
+    lock = (
+        filelock.ReadWriteLock(path)
+        if has_flock
+        else filelock.SoftReadWriteLock(path, heartbeat_interval=2, stale_threshold=20)
+    )
+    acquire = lock.acquire_write if write else lock.acquire_read
+    announced = False
+    while True:
+        try:
+            acquire(timeout=0.5 if has_flock or not announced else -1)  # SQLite does not see Ctrl-C while it waits
+            break
+        except filelock.Timeout:
+            if not announced:
+                _announce(what, None if has_flock else Path(f"{path}.rw"))
+            announced = True
     try:
         yield
     finally:

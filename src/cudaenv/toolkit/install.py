@@ -13,7 +13,7 @@ from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.state import Package
-from cudaenv.system import dirs, files
+from cudaenv.system import cache_entries, dirs, files
 from cudaenv.system.files import human_size
 from cudaenv.toolkit import labels
 from cudaenv.toolkit.folders import IDENTITY, identity
@@ -65,30 +65,32 @@ def check_room(prefix: Prefix, needs: Cost) -> None:
 
 
 def download(client: Client, missing: list[Package]) -> None:
-    def urls(package: Package) -> list[str]:
+    def folder_urls(package: Package) -> list[str]:
         first, *others = labels.places(package["channel"])
         channels = [first, *filter(client.channels.allows, others)]
-        return [f"{client.channels.url(channel)}/{package['subdir']}/{package['filename']}" for channel in channels]
+        return [f"{client.channels.url(channel)}/{package['subdir']}" for channel in channels]
 
-    if lacking := [package["filename"] for package in missing if not client.web.reaches(urls(package)[0])]:
+    if lacking := [package["filename"] for package in missing if not client.web.reaches(folder_urls(package)[0])]:
         hint = "run the same command once with a network and the same cache"
         raise CudaenvError("offline", f"the cache lacks {len(lacking)} of the packages", hint, ", ".join(lacking))
     if any(is_cuda(package["name"]) or "cudnn" in package["name"] for package in missing):
         events.listener.notice(NOTICE)
     if any("cudnn" in package["name"] for package in missing):
         events.listener.notice(CUDNN_NOTICE)
-    fetch.fill(client.web, missing, urls)
+    fetch.fill(client.web, missing, lambda package: fetch.locations(client.web, folder_urls(package), package))
 
 
 def link(client: Client, packages: list[Package], missing: list[Package], staging: Path, final: Path) -> None:
     """Download what is `missing`, link `packages` into `staging`, and fill in each one's sha256."""
-    with cache.in_use():
+    with cache_entries.in_use():
         client.start()
         # A prune may have come between the plan and the lease.
         missing = [p for p in packages if p in missing or not (cache.entry(p) / cache.MANIFEST).exists()]
         if missing:
             download(client, missing)
         with events.listener.step(f"Linking {len(packages)} packages"):
+            for package in packages:
+                cache.make_read_only(cache.entry(package))
             client.link(linking.groups(packages), staging, final)
         for package in packages:
             package["sha256"] = cache.recorded_sha256(package)

@@ -30,7 +30,12 @@ def known_patches(minor: Version) -> int:
 
 
 def discover(client: Client, version: Version) -> dict[Version, list[Index]]:
-    """The labels of this minor that exist. Channels list no labels, so those past the known ones are asked for."""
+    """Return the labels of this minor that exist. If there seem to be none, no cached 404 is believed."""
+    return _discover(client, version, trust_cache=True) or _discover(client, version, trust_cache=False)
+
+
+def _discover(client: Client, version: Version, trust_cache: bool) -> dict[Version, list[Index]]:
+    """Channels list no labels, so those past the known ones are asked for."""
     minor = version[:2]
     if minor in releases.known() and not known_patches(minor):
         return {}
@@ -38,10 +43,13 @@ def discover(client: Client, version: Version) -> dict[Version, list[Index]]:
         client.channels.url(name((*minor, 0)))
 
     def ask(label: Version) -> list[Index]:
+        is_guess = label[2] >= known_patches(minor) and label != version
+        if not client.channels.allows(name(label)):
+            return []
         try:
-            found = client.indexes(name(label), large=False) if client.channels.allows(name(label)) else []
+            found = client.indexes(name(label), large=False, may_be_absent=is_guess and trust_cache)
         except CudaenvError as error:
-            if error.code == "offline" and label[2] >= known_patches(minor) and label != version:
+            if error.code == "offline" and is_guess:
                 return []
             raise
         return found if any(index.names() for index in found) else []  # a server may answer with an empty index

@@ -27,16 +27,13 @@ def check(scene: Scene) -> Iterator[Finding]:
     driver = scene.loaded.find(PLATFORM.driver_library, None)
     yield from _which_library(scene, driver)
     machine = scene.machine
-    if scene.cuda and machine.driver and not releases.driver_runs(machine.driver, scene.cuda[0]):
+    if scene.cuda and not machine.runs(scene.cuda[0]):
         newest, floor = releases.newest_major(machine.driver), releases.major_facts(scene.cuda[0])["driver"]
-        if not (driver and "compat" in os.path.realpath(driver.path)):
-            fix = f"update the driver to {floor} or newer" + (
-                f", or install a torch for CUDA {newest}" if newest else ""
-            )
-            message = (
-                f"torch is built for CUDA {dotted(scene.cuda)}, which driver {driver_text(machine.driver)} cannot run."
-            )
-            yield Finding("driver-too-old", ERROR, message, [f"CUDA {scene.cuda[0]} needs driver {floor}"], fix)
+        fix = f"update the driver to {floor} or newer" + (f", or install a torch for CUDA {newest}" if newest else "")
+        message = (
+            f"torch is built for CUDA {dotted(scene.cuda)}, which driver {driver_text(machine.driver)} cannot run."
+        )
+        yield Finding("driver-too-old", ERROR, message, [f"CUDA {scene.cuda[0]} needs driver {floor}"], fix)
     if not machine.described:
         yield from _uvm(scene) if machine.gpus else _why_no_gpu(scene, driver)
 

@@ -1,0 +1,53 @@
+"""Keeps passwords and tokens out of what cudaenv prints and stores."""
+
+from __future__ import annotations
+
+import re
+
+MASK = "***"
+SHORTEST = 6  # a shorter value is more likely a switch or a number, as in USE_TOKEN=ON
+
+# A password may hold "@", "/" or "#", but what follows "host:8080/" is a path.
+LOGIN = r"\b([a-zA-Z][\w+.-]*://)([^/\s]*|[^/\s:]+:(?!\d+/|/)\S*)@"
+CONDA_TOKEN = r"(https?://[^/\s]+(?:/[^/\s]+)*?)/t/([^/\s]+)"
+NAMED_VALUE = (
+    r"(?i)((?<![a-z])(?:(?:access|auth|private|api)[_-]?)?(?:token|password|passwd|secret|api[_-]?key)(?::STRING)?=)"
+    rf"""([^\s&'"]{{{SHORTEST},}})"""
+)
+
+_known: set[str] = set()
+
+
+def without_login(text: str) -> str:
+    """Remove the login from each URL. The user name of an ssh URL is no secret, and git needs it."""
+
+    def replace(match: re.Match[str]) -> str:
+        return f"{match[1]}{match[2].partition(':')[0]}@" if "ssh" in match[1] else match[1]
+
+    return re.sub(LOGIN, replace, text) if "@" in text else text
+
+
+def redact(text: str) -> str:
+    """Remove logins and conda tokens from each URL, and mask values such as that of `HF_TOKEN=`."""
+    text = without_login(text)
+    text = re.sub(CONDA_TOKEN, r"\1", text) if "/t/" in text else text
+    return re.sub(NAMED_VALUE, rf"\1{MASK}", text) if "=" in text else text
+
+
+def learn(text: str) -> None:
+    """Remember the secrets in `text`, so that `hide` also masks them where another program repeats them alone."""
+    if redact(text) == text:
+        return
+    from urllib.parse import unquote
+
+    found = [match[2].partition(":")[2] or match[2] * ("ssh" not in match[1]) for match in re.finditer(LOGIN, text)]
+    found += [match[2] for pattern in (CONDA_TOKEN, NAMED_VALUE) for match in re.finditer(pattern, text)]
+    _known.update(form for secret in found for form in (secret, unquote(secret)) if len(form) >= SHORTEST)
+
+
+def hide(text: str) -> str:
+    """Prepare `text` for a terminal or a log: redact it, and mask every secret that was learned."""
+    text = redact(text)
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
