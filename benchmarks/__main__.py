@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import commands, mirror, peers, repair
-from cudaenv.system import dirs
+from cudaenv.system import cache_entries
 
 ROWS = [*peers.ROWS, "repair", "commands"]
 TOOLS = ["cudaenv", "pixi", "micromamba", "conda"]
@@ -15,8 +15,7 @@ parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
 parser.add_argument("--runs", type=int, default=3, help="of each cold install; quick commands run more often")
 arguments = parser.parse_args()
 
-home = dirs.cache_dir() / "tools"  # `cudaenv cache prune` frees it
-home.mkdir(parents=True, exist_ok=True)
+home = cache_entries.claim("tools/benchmark")  # `cudaenv cache prune` frees it
 with tempfile.TemporaryDirectory(prefix="benchmark-work-", dir=home) as folder:
     work = Path(folder)
     if set(arguments.rows) & set(peers.ROWS):

@@ -16,7 +16,8 @@ from pathlib import Path
 from cudaenv.conda import cache, fetch
 from cudaenv.conda.client import Client
 from cudaenv.model import libraries
-from cudaenv.model.wants import Request
+from cudaenv.model.desired import unresolved
+from cudaenv.system.files import sha256_of
 from cudaenv.toolkit import install, resolve
 from tests.support.replica import LABELS
 
@@ -39,7 +40,7 @@ def write_index(channel: Path, records: list[dict]) -> None:
 def copy_from_forge(client: Client, root: Path) -> None:
     """Real archives, with their real records: CUDA 12.4, the one large .tar.bz2, and all that they depend on."""
     indexes = client.indexes("conda-forge")
-    packages = resolve.resolve(client, Request((12, 4), "dev", channel="conda-forge"))["packages"]
+    packages = resolve.resolve(client, unresolved((12, 4), "dev", channel="conda-forge"))["packages"]
     pins = ["{name} {version} {build}".format(**package) for package in packages]
     platform = {**resolve.virtual_packages(), "__glibc": "2.28"}  # what pixi assumes
     for specs in ([ONE_ARCHIVE], pins):
@@ -68,7 +69,7 @@ def repack_label(client: Client, root: Path) -> None:
     """The 11.8 label's runtime packages, filled with the real libraries of conda-forge's cudatoolkit."""
     [toolkit] = [
         p
-        for p in resolve.resolve(client, Request((11, 8), "runtime", channel="conda-forge"))["packages"]
+        for p in resolve.resolve(client, unresolved((11, 8), "runtime", channel="conda-forge"))["packages"]
         if p["name"] == "cudatoolkit"
     ]
     install.download(client, [toolkit])
@@ -85,7 +86,7 @@ def repack_label(client: Client, root: Path) -> None:
                 "_path": f"lib/{path.name}",
                 "path_type": "softlink" if path.is_symlink() else "hardlink",
                 "size_in_bytes": path.stat().st_size,
-                "sha256": cache.sha256_of(path),
+                "sha256": sha256_of(path),
             }
             for path in members
         ]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from cudaenv.conda import bootstrap
 from cudaenv.conda.client import Client
 from cudaenv.system import dirs
 from tests.support import replica as labels
@@ -38,12 +39,18 @@ def _user(folder, **env):
     return User(project, {**kept, "XDG_STATE_HOME": str(home / "state"), "PYTHONDONTWRITEBYTECODE": "", **env})
 
 
+@pytest.fixture(autouse=True)
+def own_state_folder(tmp_path, monkeypatch):
+    """Tests that call cudaenv's functions must not leave records in the developer's home."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "home/state"))
+
+
 @pytest.fixture(scope="session")
 def engine():
     """libmamba, made once in the user's own cache."""
     with Client() as client:
         client.start()
-    return dirs.cache_dir() / "engine"
+    return bootstrap.private_prefix()
 
 
 @pytest.fixture(scope="session")

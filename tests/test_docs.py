@@ -44,8 +44,8 @@ def test_links_between_pages_lead_somewhere():
 
 def test_the_example_project_file_is_valid(tmp_path):
     [text] = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs/reproducing.md").read_text())
-    read = manifest.read(put(tmp_path / "cudaenv.toml", text))
-    assert (read.current, read.toolkits["12.4"].extras, read.wishes["release"]) == ("11.8", (), "0.43.1")
+    read = manifest.read(put(tmp_path / "cudaenv.toml", text)).desired
+    assert (read["selected"], read["toolkits"]["12.4"]["extras"], read["release"]) == ("11.8", [], "0.43.1")
 
 
 def test_the_readmes_commands_work_in_a_fresh_clone(user):

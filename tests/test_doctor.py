@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from cudaenv.doctor import checks
-from cudaenv.doctor.scene import Scene
+from cudaenv.doctor.inspection import Inspection
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.prefix import Prefix
 from cudaenv.probe.machine import Gpu, Machine
+from cudaenv.probe.snapshot import Snapshot
 from tests.support import standins, wheels
 from tests.support.packages import library, put
 from tests.support.user import site, snapshot
@@ -188,7 +189,8 @@ def test_the_state_of_the_driver(tmp_path, monkeypatch, files, driver, fault):
         shared(tmp_path / driver).with_name("libcuda.so.1").symlink_to(tmp_path / driver)
     monkeypatch.setenv("LD_LIBRARY_PATH", str((tmp_path / (driver or "none")).parent))
     gpus = (Gpu("GeForce RTX 3090", (8, 6)),) if driver else ()
-    found = checks.driver.check(Scene(Prefix(tmp_path / "env"), Machine((), gpus), tmp_path))
+    monkeypatch.setattr("cudaenv.probe.machine.detect", lambda: Machine((), gpus))
+    found = checks.driver.check(Inspection(Snapshot(Prefix(tmp_path / "env")), tmp_path))
     assert [finding.id for finding in found] == ([fault] if fault else [])
 
 

@@ -135,23 +135,17 @@ def test_use_waits_for_a_running_add_and_has_the_last_word(user, server):
 
 
 @pytest.mark.parametrize("removed", ["11.8", "--all"])
-def test_use_that_is_overtaken_by_remove_leaves_no_dead_selection(user, removed):
-    for version in ("11.8", "12.4"):
-        user("add", version, "-p", "env", *RUNTIME)
-    overtaken = f"""
-import subprocess, sys
-from cudaenv.cli.main import main
-from cudaenv.model.prefix import Prefix
-def select(*arguments, real=Prefix.select):
-    Prefix.select = real
-    subprocess.run([sys.executable, "-m", "cudaenv", "remove", "{removed}", "-p", "env"], check=True)
-    return real(*arguments)
-Prefix.select = select
-sys.exit(main(["use", "11.8", "-p", "env"]))
-"""
-    assert "has no CUDA 11.8" in user.run(sys.executable, "-c", overtaken, code=1).stderr
+def test_use_that_races_with_remove_leaves_no_dead_selection(user, removed):
     current = user.folder / "env/opt/cudaenv/current"
-    assert os.readlink(current) == "views/12.4" if removed == "11.8" else not current.parent.exists()
+    for delay in (0, 0.03, 0.06, 0.1):
+        for version in ("11.8", "12.4"):
+            user("add", version, "-p", "env", *RUNTIME)
+        remove = user.start("remove", removed, "-p", "env")
+        time.sleep(delay)
+        result = user("use", "11.8", "-p", "env", code=None)
+        assert remove.communicate() and remove.returncode == 0
+        assert result.returncode == 0 or "has no CUDA 11.8" in result.stderr
+        assert os.readlink(current) == "views/12.4" if removed == "11.8" else not current.parent.exists()
 
 
 @pytest.mark.parametrize("damage", ["truncate", "alter", "delete"])
@@ -171,6 +165,7 @@ def test_verify_finds_silent_damage_and_sync_repairs_the_prefix(user):
     assert user.json("cache", "verify")["damaged"] == []
     path = user.folder / "env/opt/cudaenv/toolkits/11.8/share/ballast"
     good, time_ns = path.read_bytes(), path.stat().st_mtime_ns
+    path.chmod(0o644)
     path.write_bytes(b"?" + good[1:])
     os.utime(path, ns=(time_ns, time_ns))
     [damaged] = user.json("cache", "verify", code=1)["damaged"]
@@ -250,7 +245,7 @@ def test_a_damaged_state_is_read_from_its_copy(user, text):
 def test_a_state_that_cannot_be_read_loses_nothing(user):
     root = user.venv() / "opt/cudaenv"
     user("add", "11.8", *RUNTIME)
-    put(root / "state.json", '{"format": 2}')
+    put(root / "state.json", '{"format": 99}')
     assert user.error("remove", "--all")["code"] == "newer-format"
     for name in ("state.json", "state.copy"):
         put(root / name, "damaged")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from cudaenv.errors import CudaenvError
+from cudaenv.model.versions import numbers
 from cudaenv.project import manifest
 from tests.support import replica
 from tests.support.packages import put
@@ -57,9 +58,12 @@ def test_commands_keep_the_files_current_and_the_comments(user):
         user(*words)
         assert user.json("sync", "--locked")["changed"] is False
         assert all(comment in path.read_bytes() for comment in (b"# ours\r\n", b"# here", b"# for kohya"))
-    assert held(user) == {"12.4.1": ("runtime", True)} and manifest.read(path).wishes == {"gpu": "8.6"}
-    user("remove", "--all")
-    assert manifest.read(path).toolkits == {} and "libcublas" not in (user.folder / "cudaenv.lock").read_text()
+    assert held(user) == {"12.4.1": ("runtime", True)} and manifest.read(path).desired["gpu"] == "8.6"
+    user("remove", "12.4")
+    assert b"# for kohya" in path.read_bytes()
+    assert (
+        manifest.read(path).desired["toolkits"] == {} and "libcublas" not in (user.folder / "cudaenv.lock").read_text()
+    )
 
 
 def test_an_edit_makes_the_lock_stale_and_survives_other_commands(user):
@@ -142,8 +146,8 @@ def test_a_projects_build_is_shown_and_not_run_unasked(user):
     ],
 )
 def test_versions_as_people_type_them(tmp_path, text, version):
-    [request] = manifest.read(put(tmp_path / "cudaenv.toml", text)).toolkits.values()
-    assert request.version == version
+    [request] = manifest.read(put(tmp_path / "cudaenv.toml", text)).desired["toolkits"].values()
+    assert numbers(request["requested"]) == version
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,15 @@ from pathlib import Path
 
 import pytest
 
-from cudaenv.activation import wiring
+from cudaenv.actions.binaries import PlaceBinaries, RemoveBinaries
 from cudaenv.errors import CudaenvError
+from cudaenv.journal import journal
+from cudaenv.model.desired import nothing, unresolved
 from cudaenv.model.prefix import Prefix
-from cudaenv.model.state import Toolkit
-from cudaenv.model.versions import parse_capabilities
-from cudaenv.optimizer import package, place, plan, rules
-from cudaenv.probe import python
+from cudaenv.model.versions import numbers, parse_capabilities
+from cudaenv.optimizer import choice, package, rules
+from cudaenv.planning import toolkits
+from cudaenv.probe.snapshot import Snapshot
 from tests.support import forge, standins, wheels
 from tests.support.user import site
 
@@ -47,23 +49,35 @@ def covers(path, gpus):
     return all(any(arch // 10 == gpu // 10 and arch <= gpu for arch in held) for gpu in map(int, gpus.split()))
 
 
+def apply(prefix, cuda, actions):
+    """Give the prefix links for this CUDA, without the checks: the test's own oracle does those."""
+    desired = nothing() | {
+        "toolkits": {cuda: unresolved(numbers(cuda), "needed") | {"version": cuda}},
+        "selected": cuda,
+    }
+    with journal.opened(prefix, "matrix") as held:
+        snapshot = Snapshot(prefix)
+        held.apply(toolkits.plan(snapshot, desired, actions, [], None), snapshot)
+
+
 def cell(user, prefix, shipped, cuda, gpus, driver):
     """ "=" works as shipped, "+" works once repaired, "-" cannot work."""
-    state, env = prefix.read(), python.inspect(prefix)
+    if repair := prefix.read()["repair"]:
+        apply(prefix, cuda, [RemoveBinaries(repair)])
+    state, env = prefix.read(), Snapshot(prefix).env
     copy = package.find(env)
-    target = plan.Target(env, parse_capabilities(gpus), {})
-    if "crashes" in rules.unfit(copy.release, env, target.gpus):
+    target = choice.Target(env, parse_capabilities(gpus), {})
+    if (fault := rules.import_fault(copy.release, env, target.gpus)) and "crashes" in fault.text:
         assert standins.loaded_binary(user, [prefix.python], {**driver, "TEST_GPUS": gpus}) == ""
         return "-"
     try:
-        found = plan.binaries(target, copy, package.own_binaries(prefix, copy, state["repair"]), None, None)
+        found = choice.binaries(target, copy, package.own_binaries(prefix, copy, state["repair"]), None, None)
     except CudaenvError as error:
         assert not [path for path in shipped.glob(f"libbitsandbytes_cuda{cuda[:2]}*") if covers(path, gpus)]
         assert ("no release can serve" in error.hint) == ((cuda[:2], gpus) in IMPOSSIBLE), error.hint
         assert "no release can serve" in error.hint or f"--release {OLDEST[cuda[:2], gpus]}`" in error.hint
         return "-"
-    place.apply(prefix, state, copy, found.placements)
-    wiring.wire(prefix, state, env)
+    apply(prefix, cuda, [PlaceBinaries(copy.folder, found.placements)] if found.placements else [])
     loaded = standins.loaded_binary(user, [prefix.python], {**driver, "TEST_GPUS": gpus})
     assert loaded == found.opened, (cuda, gpus)
     assert covers(copy.folder / loaded, gpus)
@@ -101,11 +115,6 @@ def test_every_cell_works_or_has_a_true_reason(real, tmp_path, release):
                 check=True,
             )
             wheels.bitsandbytes(real, prefix.path, release)
-            links = Toolkit(
-                requested=cuda, version=cuda, profile="needed", extras=[], needed=[], channel="", source="", packages=[]
-            )
-            prefix.write({**prefix.read(), "toolkits": {cuda: links}})
-            prefix.select(cuda)
         shutil.rmtree(site(prefix.path) / "torch/__pycache__", ignore_errors=True)
         # The real torch would have loaded these.
         loads = "import ctypes, glob\n" + "".join(

@@ -9,8 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from cudaenv.actions.records import WriteState
+from cudaenv.actions.views import RenewViews
+from cudaenv.journal import journal
+from cudaenv.journal.plan import Plan
+from cudaenv.model.desired import desired_part
+from cudaenv.model.prefix import Prefix
 from cudaenv.model.versions import dotted
 from cudaenv.probe import devicecode
+from cudaenv.probe.snapshot import Snapshot
 from tests.support import forge
 from tests.support.packages import put
 from tests.support.user import snapshot
@@ -45,16 +52,13 @@ def flatten(prefix, minor="12.4"):
     for name in ("lib", "include"):
         shutil.rmtree(toolkit / name)
         (toolkit / "targets/x86_64-linux" / name).rename(toolkit / name)
-    for name in ("targets", "conda-meta"):
-        shutil.rmtree(toolkit / name)
+    shutil.rmtree(toolkit / "targets")
     profile = 'TOP = $(_HERE_)/..\nNVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice\nPATH += $(TOP)/nvvm/bin:$(_HERE_):\nINCLUDES += "-I$(TOP)/include" $(_SPACE_)\nLIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64/stubs" "-L$(TOP)/lib64"\n'
     put(toolkit / "bin/nvcc.profile", profile)
     (toolkit / "lib64").symlink_to("lib")
-    from cudaenv.activation import wiring
-    from cudaenv.model.prefix import Prefix
-    from cudaenv.probe import python
-
-    wiring.wire(Prefix(prefix), Prefix(prefix).read(), python.inspect(Prefix(prefix)))
+    with journal.opened(Prefix(prefix), "flatten") as held:
+        found = Snapshot(held.prefix)
+        held.apply(Plan(desired_part(found.state), [RenewViews(), WriteState()]), found)
 
 
 @pytest.mark.parametrize("name", ["env", "my 'env' \"é\" $x"])

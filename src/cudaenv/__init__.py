@@ -1,3 +1,3 @@
 """A conda-based CUDA toolkit manager."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -19,3 +19,7 @@ class CudaenvError(Exception):
 
 class UsageError(CudaenvError):
     """The command line itself is wrong."""
+
+
+class OptimizerError(CudaenvError):
+    """bitsandbytes could not be made to work. The rest of a plan can go ahead without it."""

@@ -1,6 +1,5 @@
 """Real conda-forge packages for tests and benchmarks, fetched through cudaenv's own cache."""
 
-from cudaenv.conda import cache
 from cudaenv.conda.client import Client
 from cudaenv.system import cache_entries
 from cudaenv.toolkit import install, resolve
@@ -11,8 +10,7 @@ def create(prefix, *specs, provided=None):
         packages, _ = client.solve(
             [client.indexes("conda-forge")], list(specs), [], [], {**resolve.virtual_packages(), **(provided or {})}
         )
-        missing = [package for package in packages if not cache.held_sha256(package)]
-        install.link(client, packages, missing, prefix, prefix)
+        install.link(client, packages, prefix, prefix)
     return prefix
 
 

@@ -1,20 +1,23 @@
-"""The files outside `opt/cudaenv` that lead to activation, and their removal."""
+"""The files that lead to activation: shell hooks, blocks in a venv's scripts, and Python's start-up hook."""
 
 from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
+from cudaenv import events
 from cudaenv.activation import fish, sh
-from cudaenv.model.prefix import Prefix
+from cudaenv.model import ownership
+from cudaenv.model.prefix import Prefix, in_the_way
 from cudaenv.model.state import State
+from cudaenv.probe.python import Env
 from cudaenv.system import files, process
 
 HEADER = "# Written by cudaenv (hook format 1). `cudaenv sync` rewrites it; `cudaenv remove --all` removes it.\n"
 BEGIN, END = "# >>> cudaenv >>>", "# <<< cudaenv <<<"
 BLOCK = re.compile(f"\n{BEGIN}\n.*?\n{END}\n".encode(), re.DOTALL)
+GITIGNORE = ".gitignore"
 # One line, as .pth files require. It must not raise even when opt/cudaenv is gone.
 PTH = (
     "import sys; exec(\"try:\\n with open(sys.prefix + '/opt/cudaenv/startup.py', 'rb') as f: s = f.read()"
@@ -22,89 +25,96 @@ PTH = (
 )
 
 
-def scripts(prefix: Prefix) -> dict[str, str]:
-    """The shell files that we own, by their path in the prefix."""
+def _conda_hook(suffix: str, verb: str = "activate") -> str:
+    return f"etc/conda/{verb}.d/cudaenv{suffix}"
+
+
+def _shell_hooks(prefix: Prefix, state: State) -> dict[str, str]:
+    """Return the shell files that a prefix should have, by their path in it."""
     found = {}
     for shell in (sh, fish):
         on, off = (f"etc/cudaenv/{verb}{shell.SUFFIX}" for verb in ("activate", "deactivate"))
         found[on] = HEADER + shell.activate(prefix.path)
         found[off] = HEADER + shell.deactivate()
         if not prefix.is_venv:
-            found[_conda_hook(shell.SUFFIX)] = HEADER + shell.source(prefix.path / on)
-            found[_conda_hook(shell.SUFFIX, "deactivate")] = HEADER + shell.source_if_active(
-                prefix.path, prefix.path / off
-            )
+            for verb, code in (
+                ("activate", shell.source(prefix.path / on)),
+                ("deactivate", shell.source_if_active(prefix.path, prefix.path / off)),
+            ):
+                name = _free_name(prefix, state, _conda_hook(shell.SUFFIX, verb), HEADER + code)
+                found[name] = HEADER + code
     return found
 
 
-def _conda_hook(suffix: str, verb: str = "activate") -> str:
-    return f"etc/conda/{verb}.d/cudaenv{suffix}"
+def _free_name(prefix: Prefix, state: State, name: str, text: str) -> str:
+    """Return `name`, or another if the user has a file of that name. conda and Python run every file in the folder."""
+    stem, suffix = os.path.splitext(name)
+    other, path = f"{stem}-hook{suffix}", prefix.path / name
+    is_taken = name not in state["files"] and os.path.lexists(path) and not _holds(path, os.fsencode(text))
+    return other if is_taken or other in state["files"] else name
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
+
+
+def _to_write(prefix: Prefix, state: State, wanted: dict[str, str]) -> dict[str, bytes]:
+    """Return those of the `wanted` files that are missing, out of date or unrecorded. One that was edited stays."""
+    found = {}
+    for name, text in wanted.items():
+        path, content = prefix.path / name, os.fsencode(text)
+        if _holds(path, content):
+            if state["files"].get(name) != files.checksum(content):
+                found[name] = content
+        elif not os.path.lexists(path) or ownership.owns_file(prefix, state, name):
+            found[name] = content
+        elif name in state["files"]:
+            events.listener.warn(
+                f"{path} was edited, so it stays as it is. To renew it, delete it and run `cudaenv sync`"
+            )
+        else:
+            raise in_the_way(path)
+    return found
+
+
+def shell_files(prefix: Prefix, state: State, made_prefix: bool = False) -> dict[str, bytes]:
+    """Return the shell hooks that have to be written."""
+    found = _to_write(prefix, state, _shell_hooks(prefix, state))
+    if made_prefix and not prefix.python and not os.path.lexists(prefix.path / GITIGNORE):
+        found[GITIGNORE] = b"*\n"  # some launchers refuse to run in a checkout with untracked files
+    return found
+
+
+def startup_files(prefix: Prefix, state: State, env: Env | None, needed: bool) -> dict[str, bytes]:
+    """Return the files of the start-up hook that have to be written. Once there, it is kept current."""
+    script = prefix.relative(prefix.root / "startup.py")
+    wanted = {}
+    if env and needed and prefix.contains(env.site):
+        wanted[_free_name(prefix, state, prefix.relative(env.site / "cudaenv.pth"), PTH)] = PTH
+    if wanted or script in state["files"]:
+        wanted[script] = (process.INSIDE / "startup.py").read_text(encoding="utf-8")
+    return _to_write(prefix, state, wanted)
+
+
+def without_blocks(text: bytes) -> bytes:
+    return BLOCK.sub(b"", text)
 
 
 def venv_scripts(prefix: Prefix) -> dict[str, bytes]:
-    """A venv's activate scripts with our two blocks: one in `deactivate`, which sh cannot wrap, and one at the end."""
+    """Return a venv's activate scripts that have to change, with our two blocks: in `deactivate`, and at the end."""
     found = {}
     for shell in (sh, fish) if prefix.is_venv else ():
         if (script := prefix.path / shell.VENV_SCRIPT).is_file():
             on, off = (prefix.path / f"etc/cudaenv/{verb}{shell.SUFFIX}" for verb in ("activate", "deactivate"))
-            text = BLOCK.sub(b"", script.read_bytes())
-            if start := re.search(shell.VENV_FUNCTION, text, re.MULTILINE):
+            present = script.read_bytes()
+            text = without_blocks(present)
+            if start := re.search(shell.VENV_FUNCTION, text, re.MULTILINE):  # sh cannot wrap a function
                 leave = _block(shell.source(off) + shell.resume_conda(_conda_hook(shell.SUFFIX)))
                 text = text[: start.end()] + leave + text[start.end() :]
-            found[shell.VENV_SCRIPT] = text + _block(shell.source(on))
+            if (text := text + _block(shell.source(on))) != present:
+                found[shell.VENV_SCRIPT] = text
     return found
 
 
 def _block(code: str) -> bytes:
     return os.fsencode(f"\n{BEGIN}\n{code}{END}\n")
-
-
-def stale(prefix: Prefix) -> list[str]:
-    """Hooks that are missing, or were written for another path."""
-    wanted: dict[str, str | bytes] = {**scripts(prefix), **venv_scripts(prefix)}
-    paths = {name: prefix.path / name for name in wanted}
-    return [
-        name for name, path in paths.items() if not path.is_file() or path.read_bytes() != os.fsencode(wanted[name])
-    ]
-
-
-def install(prefix: Prefix, state: State, site: Path | None) -> bool:
-    """Write the hooks, with the start-up hook in `site` if given. Each change is recorded before it is made."""
-    owned = scripts(prefix)
-    if "." in state["created"] and not prefix.python:
-        owned[".gitignore"] = "*\n"  # some launchers refuse to run in a checkout with untracked files
-    changed = False
-    if site:
-        changed |= files.write(prefix.root / "startup.py", (process.INSIDE / "startup.py").read_bytes())
-        owned[os.path.relpath(os.path.realpath(site / "cudaenv.pth"), os.path.realpath(prefix.path))] = PTH
-    edited = venv_scripts(prefix)
-    for name in owned:
-        absent = [str(path) for path in reversed(Path(name).parents) if not (prefix.path / path).exists()]
-        state["created"] += [entry for entry in (*absent, name) if entry not in state["created"]]
-    state["edited"] += [name for name in edited if name not in state["edited"]]
-    changed |= prefix.write(state)
-    contents: dict[str, str | bytes] = {**owned, **edited}
-    for name, content in contents.items():
-        changed |= files.write(prefix.path / name, content)
-    for name in state["created"]:
-        if name.endswith(".pth") and name not in owned and (prefix.path / name).exists():
-            files.remove(prefix.path / name)
-            changed = True
-    return changed
-
-
-def remove(prefix: Prefix, state: State) -> None:
-    """Undo every recorded change. A folder of ours that has gained other files stays."""
-    sweep(prefix, state)
-    for path in (prefix.path / name for name in state["edited"]):
-        if path.is_file():
-            files.write(path, BLOCK.sub(b"", path.read_bytes()))
-    for path in (prefix.path / name for name in reversed(state["created"])):
-        with suppress(OSError):
-            (os.rmdir if path.is_dir() else os.unlink)(path)
-
-
-def sweep(prefix: Prefix, state: State) -> None:
-    """Remove the half-written files that a killed process left beside the hooks."""
-    for name in (*state["created"], *state["edited"]):
-        files.remove_temporaries(prefix.path / name)

@@ -26,14 +26,14 @@ FIRST_SHARED_WHEELS = 13
 RUNTIME = "libcudart.so"
 
 
-class Supply(NamedTuple):
-    """What the env brings, read once for all views."""
+class EnvLibraries(NamedTuple):
+    """The env and its own CUDA libraries by soname, read once for all views."""
 
     env: Env | None
     libraries: dict[str, Path]
 
     @classmethod
-    def of(cls, prefix: Prefix, env: Env | None) -> Supply:
+    def of(cls, prefix: Prefix, env: Env | None) -> EnvLibraries:
         return cls(env, copies.in_env(prefix, env))
 
 
@@ -46,9 +46,9 @@ def toolkit_libraries(toolkit: Path, major: int) -> dict[str, Path]:
     return copies.merge([copies.in_folder(folder, major) for folder in library_folders(toolkit)], major)
 
 
-def folders(supply: Supply, toolkit: Path, major: int) -> dict[str, dict[str, str]]:
+def folders(env_libraries: EnvLibraries, toolkit: Path, major: int) -> dict[str, dict[str, str]]:
     """For each folder, the absolute target of each link."""
-    env, own = supply
+    env, own = env_libraries
     torch_major = env.cuda[0] if env and env.cuda else major
     newest = max(major, torch_major, FIRST_SHARED_WHEELS)
     known = libraries.known(newest)

@@ -8,19 +8,29 @@ from __future__ import annotations
 import os
 
 from cudaenv.activation import shim
-from cudaenv.activation.links import RUNTIME, Supply
+from cudaenv.activation.links import RUNTIME, EnvLibraries
 from cudaenv.activation.variables import LINK_FOLDERS
 from cudaenv.model import libraries
-from cudaenv.probe import needs
+from cudaenv.model.platform import PLATFORM
+from cudaenv.probe import loader, needs
 
 DRIVER = "libcuda.so"
 OPTIMIZER_PACKAGES = ("cuda-cudart", "libcublas", "libcusparse", "libcurand")
 RPATH = ":".join(f"$ORIGIN/../{folder}" for folder in LINK_FOLDERS)
 
 
-def entries(supply: Supply, links: dict[str, dict[str, str]], driver_alias: bool) -> dict[str, str | bytes]:
+def needs_driver_alias(for_another_machine: bool) -> bool:
+    """Return whether the driver may lack its plain name, libcuda.so, where the prefix will run."""
+    return for_another_machine or bool(
+        loader.system_library(PLATFORM.driver_library) and not loader.system_library(DRIVER)
+    )
+
+
+def entries(
+    env_libraries: EnvLibraries, links: dict[str, dict[str, str]], driver_alias: bool
+) -> dict[str, str | bytes]:
     """`preload/TRIGGER.N.so` is loaded on that trigger, for as long as the file behind `TRIGGER.when` exists."""
-    env, own = supply
+    env, own = env_libraries
     if env is None:
         return {}
     found: dict[str, str | bytes] = {}

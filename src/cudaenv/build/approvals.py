@@ -7,7 +7,7 @@ import json
 import os
 from pathlib import Path
 
-from cudaenv.model.state import Build
+from cudaenv.model.desired import Build
 from cudaenv.system import dirs, files
 
 
@@ -17,7 +17,9 @@ def _mark(build: Build) -> Path:
 
 
 def given(build: Build) -> bool:
-    return _mark(build).exists()
+    """Return whether the build was approved, with its source as it is written or as an absolute path."""
+    path = os.path.abspath(os.path.expanduser(build["source"]))
+    return _mark(build).exists() or _mark(build | {"source": path}).exists()
 
 
 def give(build: Build) -> None:

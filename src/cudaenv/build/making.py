@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -12,16 +11,16 @@ from typing import NamedTuple
 from cudaenv.activation import variables
 from cudaenv.build import results, running, source, systems, tools
 from cudaenv.build.source import Source
-from cudaenv.build.systems import Aim
+from cudaenv.build.systems import BuildTarget
 from cudaenv.conda.client import Client
+from cudaenv.errors import CudaenvError
+from cudaenv.model.desired import Build, Toolkit
 from cudaenv.model.platform import PLATFORM
-from cudaenv.model.prefix import Prefix
-from cudaenv.model.state import Build, Toolkit
 from cudaenv.model.versions import dotted
 from cudaenv.probe import compiler, machine
-from cudaenv.probe.python import Env
+from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system import cache_entries, files, process
-from cudaenv.system.secrets import redact
+from cudaenv.system.secrets import MASK, redact
 from cudaenv.toolkit import folders
 
 FLAGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "CMAKE_ARGS")
@@ -34,10 +33,11 @@ class Made(NamedTuple):
     cached: bool
 
 
-def _environment(prefix: Prefix, aim: Aim) -> dict[str, str]:
-    environ = {**variables.apply(os.environ, prefix.path, aim.view), **systems.variables(aim)}
-    brought = prefix.toolkit(dotted(aim.cuda)) / PLATFORM.compiler_program
-    chosen = str(brought) if brought.exists() else compiler.accepted(aim.cuda) or "g++"
+def _environment(snapshot: Snapshot, target: BuildTarget) -> dict[str, str]:
+    prefix = snapshot.prefix
+    environ = {**variables.apply(snapshot.variables, prefix.path, target.view), **systems.variables(target)}
+    brought = prefix.toolkit(dotted(target.cuda)) / PLATFORM.compiler_program
+    chosen = str(brought) if brought.exists() else compiler.accepted(target.cuda) or "g++"
     if chosen != "g++":  # torch and CMake compile and link host code themselves
         environ.setdefault("CXX", chosen)
         environ.setdefault("CC", "gcc".join(chosen.rsplit("g++", 1)))
@@ -45,21 +45,23 @@ def _environment(prefix: Prefix, aim: Aim) -> dict[str, str]:
 
 
 def make(
-    prefix: Prefix,
-    env: Env | None,
+    snapshot: Snapshot,
     client: Client,
     toolkit: Toolkit,
     wanted: Build,
     origin: Source,
-    aim: Aim,
+    target: BuildTarget,
     again: bool,
-) -> Made:
-    environ = _environment(prefix, aim)
+    only_cached: bool = False,
+) -> Made | None:
+    """Return a build's results, building them unless the cache has them. With `only_cached`, return None instead."""
+    env, environ = snapshot.env, _environment(snapshot, target)
+    client.hold_cache()
     facts = [
-        [origin.digest, wanted["system"], list(map(redact, wanted["options"])), aim.gpus, machine.glibc()],
-        folders.identity(dotted(aim.cuda), toolkit["packages"]),
+        [origin.digest, wanted["system"], list(map(redact, wanted["options"])), target.gpus, machine.glibc()],
+        folders.identity(dotted(target.cuda), toolkit["packages"]),
         process.run([environ.get("CXX", "g++"), "--version"]).stdout,
-        [os.environ.get(name) for name in FLAGS + FLAGS_OF_NVCC],
+        [snapshot.variables.get(name) for name in FLAGS + FLAGS_OF_NVCC],
         env and [env.version[:2], env.torch and env.torch.version],
     ]
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
@@ -67,17 +69,22 @@ def make(
         entry = cache_entries.find(f"builds/{key}", lambda folder: bool(_result_folder(folder)))
         cached = entry is not None and not again
         if entry is None or again:
+            if only_cached:
+                return None
+            if any(option.endswith(f"={MASK}") for option in wanted["options"]):
+                message = f"the build of {origin.name} takes a secret in its options, which cudaenv does not store"
+                raise CudaenvError("secret-needed", message, "run that `cudaenv build` command again, with the secret")
             entry = cache_entries.claim(f"builds/{key}")
             with cache_entries.scratch("build") as work:
                 log = entry / "build.log"
                 source.copy_to(origin, work / "source", client.settings.offline)
                 system = systems.choose(work / "source", wanted["system"], env)
                 environ["PATH"] = f"{tools.folder(client)}:{environ['PATH']}"
-                before, options = results.survey(work), list(map(aim.fill, wanted["options"]))
+                before, options = results.survey(work), list(map(target.fill, wanted["options"]))
                 commands = systems.commands(system, work / "source", options, env, client.settings.offline)
                 running.run(commands, work / "source", environ, log, f"Building {origin.name}")
                 made = results.made(before, work)
-                results.check(made, aim.gpus, log)
+                results.check(made, target.gpus, log)
                 if earlier := _result_folder(entry):
                     earlier.rename(work / "earlier-result")
                 with files.replacing(entry / system) as staging:

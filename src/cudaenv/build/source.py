@@ -13,10 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv.conda.cache import sha256_of
 from cudaenv.errors import CudaenvError
+from cudaenv.model.desired import Build
 from cudaenv.system import dirs, files, process
-from cudaenv.system.secrets import redact
+from cudaenv.system.files import sha256_of
+from cudaenv.system.secrets import hide, redact, without_login
 
 # A folder with one of these is an env or an earlier build, not source.
 NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "opt/cudaenv", "CMakeCache.txt")
@@ -33,8 +34,14 @@ class Source(NamedTuple):
     name: str
 
 
+def stored_form(build: Build, source: Source) -> Build:
+    """Return a build as the state records it: without secrets, and with an absolute path."""
+    place = without_login(build["source"]) if source.kind == "git" else source.place
+    return build | {"source": place, "options": list(map(redact, build["options"]))}
+
+
 def identify(text: str, offline: bool) -> Source:
-    path = Path(text).expanduser().absolute()
+    path = Path(os.path.abspath(os.path.expanduser(text)))
     if text and path.is_dir():
         return Source("folder", str(path), _digest(path), path.resolve().name)
     if path.is_file():
@@ -44,7 +51,7 @@ def identify(text: str, offline: bool) -> Source:
     )
     if not match or re.search(r"\.(zip|tgz|tar\.\w+)$", match[1]):
         hint = "give a folder, an archive on disk, or a git URL with a ref, as in URL@v1.2"
-        raise CudaenvError("bad-source", f"{redact(text)} is not a source", hint)
+        raise CudaenvError("bad-source", f"{hide(text)} is not a source", hint)
     url = match[1]
     return Source(
         "git",
@@ -86,7 +93,7 @@ def _git(*arguments: str, cwd: Path | None = None) -> str:
     result = process.run(["git", *arguments], {**os.environ, "GIT_TERMINAL_PROMPT": "0"}, cwd=cwd)
     if result.returncode:
         hint = "check the URL and the ref, and that git is installed and can log in"
-        raise CudaenvError("bad-source", f"git {arguments[0]} failed", hint, redact(process.output_tail(result, 2)))
+        raise CudaenvError("bad-source", f"git {arguments[0]} failed", hint, hide(process.output_tail(result, 2)))
     return result.stdout
 
 
@@ -98,14 +105,14 @@ def _commit(url: str, ref: str, offline: bool) -> str:
     if offline and not url.startswith("file:"):
         if saved.exists():
             return saved.read_text()
-        raise CudaenvError("offline", f"the cache lacks {redact(url)}", "run the build once with a network")
+        raise CudaenvError("offline", f"the cache lacks {hide(url)}", "run the build once with a network")
     listed = {
         name: commit for commit, name in map(str.split, _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines())
     }
     names = (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref)
     commit = next((listed[name] for name in names if name in listed), ref if re.fullmatch(r"[0-9a-f]{7,}", ref) else "")
     if not commit:
-        raise CudaenvError("bad-source", f"{redact(url)} has no branch or tag {ref}", "check the ref's spelling")
+        raise CudaenvError("bad-source", f"{hide(url)} has no branch or tag {ref}", "check the ref's spelling")
     files.write(saved, commit)
     return commit
 
@@ -132,7 +139,7 @@ def copy_to(source: Source, folder: Path, offline: bool) -> None:
         _unpack(Path(source.place), folder)
     elif offline and not source.place.startswith("file:"):
         raise CudaenvError(
-            "offline", f"the cache lacks this build of {redact(source.place)}", "run it once with a network"
+            "offline", f"the cache lacks this build of {hide(source.place)}", "run it once with a network"
         )
     else:
         _git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", source.place, str(folder))

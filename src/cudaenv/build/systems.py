@@ -21,7 +21,7 @@ MARKS = {
 MEMORY_PER_JOB = 4e9  # nvcc takes up to this on template-heavy code
 
 
-class Aim(NamedTuple):
+class BuildTarget(NamedTuple):
     cuda: Version
     view: Path
     gpus: list[Version]
@@ -71,12 +71,12 @@ def jobs() -> int:
     return max(1, min(len(os.sched_getaffinity(0)), int(memory / MEMORY_PER_JOB)))
 
 
-def variables(aim: Aim) -> dict[str, str]:
+def variables(target: BuildTarget) -> dict[str, str]:
     count = str(jobs())
     return {
-        "NVCC": str(aim.view / "bin/nvcc"),
-        "CUDAARCHS": ";".join(f"{arch}-real" for arch in aim.arches),
-        "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, aim.gpus)),
+        "NVCC": str(target.view / "bin/nvcc"),
+        "CUDAARCHS": ";".join(f"{arch}-real" for arch in target.arches),
+        "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, target.gpus)),
         "MAX_JOBS": count,
         "CMAKE_BUILD_PARALLEL_LEVEL": count,
         "CMAKE_GENERATOR": "Ninja",

@@ -5,11 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from cudaenv import events
-from cudaenv.conda import cache
 from cudaenv.conda.client import Client, Unsolvable
 from cudaenv.errors import CudaenvError
-from cudaenv.model.wants import FORGE
-from cudaenv.system import cache_entries, files
+from cudaenv.model.desired import FORGE
+from cudaenv.system import cache_entries
 from cudaenv.toolkit import install, resolve
 
 PROGRAMS = ("cmake", "ninja", "make")
@@ -31,7 +30,8 @@ def folder(client: Client) -> Path:
                     "unavailable", "conda-forge has no CMake for this machine", hint, str(error)
                 ) from None
             home = cache_entries.claim_empty("tools/build")
-            install.link(client, packages, [p for p in packages if not cache.held_sha256(p)], home, home)
+            install.link(client, packages, home, home)
+            (home / "programs").mkdir()
             for name in PROGRAMS:
-                files.symlink(home / "programs" / name, f"../bin/{name}")
+                (home / "programs" / name).symlink_to(f"../bin/{name}")
     return home / "programs"

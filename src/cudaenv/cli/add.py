@@ -9,32 +9,31 @@ from cudaenv.cli.output import Output
 from cudaenv.manage import stamp
 from cudaenv.project import locate
 
+OPTIONS = ("version", "profile", "extras", "channel", "no_optimizer", "gpu", "driver")
+
 
 def main(arguments: Namespace, output: Output) -> int:
-    prefix = locate.find(arguments.prefix)
-    asked = [
-        getattr(arguments, name)
-        for name in ("version", "profile", "extras", "channel", "no_optimizer", "gpu", "driver")
-    ]
+    prefix, asked = locate.find(arguments.prefix), [getattr(arguments, name) for name in OPTIONS]
     if not arguments.dry_run and (earlier := stamp.recall(prefix, asked)):
         return outcome.show(earlier, output)
 
-    from cudaenv.manage import add
-    from cudaenv.manage.wanted import Options
-    from cudaenv.model import versions, wants
-    from cudaenv.optimizer.repair import Wish
+    from cudaenv.cli import changing
+    from cudaenv.model import desired, releases, versions
 
-    options = Options(
-        version=versions.parse_cuda(arguments.version) if arguments.version is not None else (),
-        profile=arguments.profile or "",
-        extras=wants.parse_extras(arguments.extras),
-        channel=wants.parse_channel(arguments.channel),
-        optimizer=None if arguments.no_optimizer else Wish(),
-    )
-    done = add.add(prefix, options, outcome.flags(arguments))
-    optimizer = done["optimizer"]
-    if not arguments.dry_run and not optimizer["error"]:
-        settled = {**optimizer, "steps": [], "status": optimizer["status"].replace("repaired", "ready")}
-        nothing = {"changed": False, "packages": [], "download_bytes": 0, "disk_bytes": 0, "checks": []}
-        stamp.keep(prefix, asked, {**done, **nothing, "optimizer": settled})
+    version = versions.parse_cuda(arguments.version) if arguments.version is not None else ()
+    if version:
+        releases.check_exists(version)
+    extras, channel = desired.parse_extras(arguments.extras), desired.parse_channel(arguments.channel)
+    given = desired.unresolved(version, arguments.profile or "", extras, channel)
+    with changing.opened(prefix, arguments) as (journal, snapshot, client):
+        if not snapshot.state["toolkits"] and arguments.profile != "needed":
+            client.warm_up()  # libmamba loads while the planners do
+        from cudaenv.manage import add
+
+        read = stamp.inputs(snapshot)
+        done = add.add(journal, snapshot, client, given, with_optimizer=not arguments.no_optimizer)
+        if not arguments.dry_run and not done["optimizer"]["error"]:
+            journal.commit()
+            after = snapshot.renewed() if done["optimizer"]["steps"] else snapshot
+            stamp.keep(after, asked, outcome.when_repeated(done), read)
     return outcome.show(done, output)

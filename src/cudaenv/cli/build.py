@@ -4,34 +4,28 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from cudaenv.cli import outcome
+from cudaenv.cli import changing, outcome
 from cudaenv.cli.output import Output
-from cudaenv.errors import CudaenvError
 from cudaenv.manage import build
-from cudaenv.model import wants
-from cudaenv.model.state import Build
+from cudaenv.model.desired import Build, parse_channel
 from cudaenv.project import locate
 
 
 def main(arguments: Namespace, output: Output) -> int:
     wanted = Build(source=arguments.source, system=arguments.system, options=arguments.rest)
-    channel, flags = wants.parse_channel(arguments.channel), outcome.flags(arguments)
-    built = build.build(locate.find(arguments.prefix), wanted, channel, flags, rebuild=arguments.rebuild)
-    verb = "Would build" if flags.dry_run else "Took from the cache" if built["cached"] else "Built"
-    lines = [
-        f"{verb} {built['source']} with {built['system']} for CUDA {built['cuda']}, GPUs {', '.join(built['gpus'])}"
-    ]
-    if flags.dry_run:
-        lines += outcome.lines(built["toolkit"]) if built["toolkit"] and built["toolkit"]["packages"] else []
-    lines += [f"  installed {name}" for name in built["wheels"]]
-    lines += [f"  library {outcome.short(path)}" for path in built["libraries"]]
-    optimizer = built["optimizer"]
-    if optimizer and optimizer["error"]:
-        raise CudaenvError(**optimizer["error"])
-    if optimizer:
-        lines += [
-            f"  bitsandbytes {optimizer['release']} loads it as {optimizer['binary']}",
-            *(f"  {note}" for note in optimizer["notes"]),
-        ]
-    output.answer(built, *lines)
+    channel, dry_run = parse_channel(arguments.channel), arguments.dry_run
+    with changing.opened(locate.find(arguments.prefix), arguments) as (journal, snapshot, client):
+        built = build.build(journal, snapshot, client, wanted, channel, arguments.rebuild)
+    verb = "Would build" if dry_run else "Took from the cache" if built["cached"] else "Built"
+    gpus = ", ".join(built["gpus"])
+    lines = [f"{verb} {built['source']} with {built['system']} for CUDA {built['cuda']}, GPUs {gpus}"]
+    if dry_run:
+        lines += outcome.toolkit_lines(built["toolkit"]) if built["toolkit"] else []
+    else:
+        lines += [f"  installed {name}" for name in built["wheels"]]
+        lines += [f"  library {outcome.short(path)}" for path in built["libraries"]]
+        if optimizer := built["optimizer"]:
+            lines.append(f"  bitsandbytes {optimizer['release']} loads it as {optimizer['binary']}")
+            lines += outcome.listed(optimizer["notes"])
+    output.answer(built, *lines, *outcome.plan_lines(built["actions"], built["removals"], dry_run))
     return 0

@@ -5,14 +5,14 @@ from __future__ import annotations
 from argparse import Namespace
 
 from cudaenv.cli.output import Output, columns
-from cudaenv.manage import upkeep
+from cudaenv.manage import cache
 from cudaenv.system import dirs
 from cudaenv.system.files import human_size
 
 
 def main(arguments: Namespace, output: Output) -> int:
     if arguments.action == "info":
-        parts = upkeep.usage()
+        parts = cache.usage()
         total, shared = sum(part.size for part in parts.values()), sum(part.shared for part in parts.values())
         rows = [(f"  {name}", human_size(part.size)) for name, part in parts.items() if part.size]
         document = {
@@ -24,7 +24,7 @@ def main(arguments: Namespace, output: Output) -> int:
         summary = f"{human_size(total)} in all, of which {human_size(shared)} is shared with prefixes by hard links"
         output.answer(document, str(dirs.cache_dir()), *columns([*rows]), summary)
     elif arguments.action == "verify":
-        count, damaged = upkeep.verify(drop=not arguments.dry_run)
+        count, damaged = cache.verify(drop=not arguments.dry_run)
         advice = ["Prefixes share those files: run `cudaenv sync` in each that uses them."] if damaged else []
         lines = [f"damaged{'' if arguments.dry_run else ', dropped'}: {name}" for name in damaged]
         output.answer(
@@ -35,7 +35,8 @@ def main(arguments: Namespace, output: Output) -> int:
         )
         return 1 if damaged else 0
     else:
-        removed, freed = upkeep.prune(arguments.dry_run)
+        removed, freed = cache.prune(arguments.dry_run)
         text = f"{'Would free' if arguments.dry_run else 'Freed'} {human_size(freed)}"
-        output.answer({"removed": removed, "freed_bytes": freed, "dry_run": arguments.dry_run}, text)
+        lines = [f"{'would remove' if arguments.dry_run else 'removed'} {name}" for name in removed]
+        output.answer({"removed": removed, "freed_bytes": freed, "dry_run": arguments.dry_run}, *lines, text)
     return 0

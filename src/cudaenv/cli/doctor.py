@@ -3,50 +3,57 @@
 from __future__ import annotations
 
 import os
-import shlex
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from cudaenv import __version__
 from cudaenv.cli import findings, outcome
 from cudaenv.cli.output import Output
+from cudaenv.cli.selected import recovered_prefix
 from cudaenv.doctor import checks, summary
 from cudaenv.doctor.finding import ERROR, SEVERITIES, Finding
-from cudaenv.doctor.scene import Scene
+from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
-from cudaenv.model import wants
-from cudaenv.probe import machine
-from cudaenv.project import locate
+from cudaenv.model.desired import parse_channel
+from cudaenv.probe.snapshot import Snapshot
+from cudaenv.system.secrets import hide
+
+if TYPE_CHECKING:
+    from cudaenv.manage.install import Outcome
 
 
 def main(arguments: Namespace, output: Output) -> int:
-    prefix = locate.find(arguments.prefix)
+    prefix = recovered_prefix(arguments)
     if not prefix.path.is_dir():
         raise CudaenvError("bad-prefix", f"{prefix} is not a folder", "give --prefix the env's folder")
-    scene = Scene(prefix, machine.target(arguments.gpu, arguments.driver, prefix.read()["wishes"]))
-    found, repairs, fixed = checks.run(scene), [], []
-    if arguments.fix:
+    inspection = Inspection(Snapshot(prefix, arguments.gpu, arguments.driver))
+    found, fixed = checks.run(inspection), []
+    repairs: list[Outcome] = []
+    if arguments.fix and any(finding.remedy is not None for finding in found):
+        from cudaenv.cli import changing
         from cudaenv.doctor import fix
 
-        before = found
-        repairs = fix.repair(scene, found, wants.parse_channel(arguments.channel), outcome.flags(arguments))
-        scene, found = fix.examine(scene) if repairs else (scene, found)
-        fixed = sorted(
-            {finding.id for finding in before if finding.severity == ERROR} - {finding.id for finding in found}
-        )
-        if error := repairs and repairs[-1]["optimizer"]["error"]:
+        channel, errors_before = parse_channel(arguments.channel), {f.id for f in found if f.severity == ERROR}
+        with changing.opened(prefix, arguments) as (journal, snapshot, client):
+            if snapshot.state != inspection.state:  # another command came first
+                inspection = Inspection(snapshot)
+                found = checks.run(inspection)
+            repairs, inspection, found = fix.repair(journal, client, inspection, found, channel)
+        fixed = sorted(errors_before - {finding.id for finding in found})
+        if error := next(filter(None, (done["optimizer"]["error"] for done in repairs)), None):
             found.insert(0, Finding(error["code"], ERROR, error["message"], [error["cause"]], error["hint"]))
-    facts = summary.facts(scene)
+    facts = summary.facts(inspection)
     if arguments.deep:
         from cudaenv.doctor import deep
 
-        results = dict(deep.run(scene))
+        results = dict(deep.run(inspection))
         facts["ran"] = (
             ", ".join(f"{name} {'fails' if failed else 'works'}" for name, failed in results.items()) or "nothing"
         )
         found = sorted(
             [*found, *filter(None, results.values())], key=lambda finding: SEVERITIES.index(finding.severity)
         )
-    found = [finding._replace(fix=_pastable(finding.fix, arguments)) for finding in found]
+    found = [_for_display(finding, arguments) for finding in found]
     errors = sum(finding.severity == ERROR for finding in found)
     if output.as_json:
         output.answer({"findings": [f.as_dict() for f in found], "facts": facts, "fixed": fixed, "repairs": repairs})
@@ -60,18 +67,21 @@ def main(arguments: Namespace, output: Output) -> int:
     else:
         for done in repairs:
             print(*outcome.lines(done), "", sep="\n")
-        closing = f"Fixed: {', '.join(fixed)}. " if fixed else "Nothing was changed. " * (arguments.fix and not repairs)
+        closing = (
+            f"Fixed: {', '.join(fixed)}. "
+            if fixed
+            else "Nothing was changed. "
+            if arguments.fix and not repairs
+            else ""
+        )
         findings.show(
             output, facts, found, closing + (f"{errors} error{'s' * (errors > 1)}." if errors else "No errors.")
         )
     return 1 if errors else 0
 
 
-def _pastable(fix: str, arguments: Namespace) -> str:
-    """A cudaenv command, with the options that made this run look where it did."""
-    if not fix.startswith("cudaenv ") or ("--gpu" in fix and arguments.prefix is None):
-        return fix
-    names = ["prefix", *(["gpu", "driver"] if not fix.startswith("cudaenv run") else [])]
-    options = "".join(f" --{name} {shlex.quote(value)}" for name in names if (value := getattr(arguments, name)))
-    command, separator, rest = fix.partition(" -- ")
-    return command + options + separator + rest
+def _for_display(finding: Finding, arguments: Namespace) -> Finding:
+    """Return the finding without secrets. Its command gets the options that made this run look where it did."""
+    options = [(f"--{name}", getattr(arguments, name)) for name in ("prefix", "gpu", "driver")]
+    words = [word for option in options if option[1] and finding.command for word in option]
+    return finding._replace(evidence=list(map(hide, finding.evidence)), command=[*finding.command, *words])

@@ -34,6 +34,7 @@ def main(words: list[str] | None = None) -> int:
     output = Output(as_json="--json" in words[: words.index("--") if "--" in words else None])
     try:
         arguments = parser.parse(words or ["--help"])
+        arguments.command = secrets.hide(" ".join(words))
         output = events.listener = Output(arguments.json, arguments.quiet, arguments.verbose, arguments.color)
         _check_platform(arguments.verb)
         code: int = importlib.import_module(f"cudaenv.cli.{arguments.verb}").main(arguments, output)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from cudaenv.cli.output import Output, columns
@@ -12,14 +11,7 @@ from cudaenv.errors import CudaenvError
 from cudaenv.system.files import human_size
 
 if TYPE_CHECKING:
-    from cudaenv.manage.apply import Outcome
-    from cudaenv.manage.context import Flags
-
-
-def flags(arguments: Namespace) -> Flags:
-    from cudaenv.manage.context import Flags
-
-    return Flags(arguments.gpu, arguments.driver, arguments.offline, arguments.dry_run)
+    from cudaenv.manage.install import Outcome
 
 
 def short(path: str) -> str:
@@ -28,7 +20,34 @@ def short(path: str) -> str:
     return path if relative.startswith("..") else relative
 
 
-def _toolkit(outcome: Outcome) -> list[str]:
+def listed(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def plan_lines(actions: list[str], removals: list[str], dry_run: bool) -> list[str]:
+    """Return the whole plan for a dry run, and for a real one what it removed or replaced."""
+    if dry_run:
+        return ["The plan:", *listed(actions)] if actions else []
+    return ["Removed or replaced (`cudaenv undo` takes it back):", *listed(removals)] if removals else []
+
+
+def when_repeated(outcome: Outcome) -> Outcome:
+    """Return the outcome that the same command has if nothing changes meanwhile."""
+    optimizer = outcome["optimizer"]
+    status = "ready" if optimizer["status"] == "repaired" else optimizer["status"]
+    return outcome | {
+        "changed": False,
+        "packages": [],
+        "download_bytes": 0,
+        "disk_bytes": 0,
+        "checks": [],
+        "actions": [],
+        "removals": [],
+        "optimizer": optimizer | {"steps": [], "status": status},
+    }
+
+
+def toolkit_lines(outcome: Outcome) -> list[str]:
     source = f" from {outcome['source']}" if outcome["source"] else ", links only"
     name, where = f"CUDA {outcome['version']} ({outcome['profile']}{source})", short(outcome["prefix"])
     sizes = f"{len(outcome['packages'])} packages, {human_size(outcome['download_bytes'])}"
@@ -38,8 +57,8 @@ def _toolkit(outcome: Outcome) -> list[str]:
             rows.append((f"  {package['name']}", package["version"], human_size(package["size"]), package["channel"]))
         totals = f"{sizes} to download, about {human_size(outcome['disk_bytes'])} of disk needed"
         return [f"Would install {name} in {where}", *columns(rows), totals]
-    if outcome["dry_run"]:
-        return [f"Would select {name} in {where}, and renew its links and hooks"]
+    if outcome["dry_run"] and outcome["changed"]:
+        return [f"Would make {name} ready in {where}"]
     if outcome["packages"]:
         return [f"Installed {name} in {where}: {sizes} downloaded"]
     return [f"{name} is {'ready' if outcome['changed'] else 'already'} in {where}"]
@@ -48,17 +67,18 @@ def _toolkit(outcome: Outcome) -> list[str]:
 def _optimizer(outcome: Outcome) -> list[str]:
     result = outcome["optimizer"]
     if result["status"] in ("skipped", "failed"):
-        return [
-            f"bitsandbytes: skipped, as {note}" for note in result["notes"] if "torch" in note and not result["error"]
-        ]
+        return [f"bitsandbytes: skipped, as {note}" for note in result["notes"]]
     verb = "would load" if outcome["dry_run"] else "loads"
     head = f"bitsandbytes {result['release']}" + (f" {verb} {result['binary']}" if result["binary"] else "")
-    steps = [f"{'would' if outcome['dry_run'] else 'done:'} {step}" for step in result["steps"]]
-    return [head, *(f"  {line}" for line in steps + result["notes"])]
+    steps = [f"done: {step}" for step in result["steps"] if not outcome["dry_run"] and step not in outcome["removals"]]
+    return [head, *listed(steps + result["notes"])]
 
 
 def lines(outcome: Outcome) -> list[str]:
-    found = [*_toolkit(outcome), *_optimizer(outcome), *(f"Checked: {check}" for check in outcome["checks"])]
+    if outcome["optimizer"]["error"] and not outcome["actions"]:
+        return ["Nothing was changed"]
+    found = [*toolkit_lines(outcome), *_optimizer(outcome), *(f"Checked: {check}" for check in outcome["checks"])]
+    found += plan_lines(outcome["actions"], outcome["removals"], outcome["dry_run"])
     if outcome["changed"] and not outcome["dry_run"]:
         is_env = any(os.path.exists(f"{outcome['prefix']}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
         script = shlex.quote(f"{short(outcome['prefix'])}/etc/cudaenv/activate.sh")

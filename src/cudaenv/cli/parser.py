@@ -59,6 +59,10 @@ def _remove(parser: Parser) -> None:
     group.add_argument("--all", action="store_true", help="leave the prefix as it was before cudaenv")
 
 
+def _undo(parser: Parser) -> None:
+    parser.add_argument("--forget", action="store_true", help="free what is kept for undo, and undo nothing")
+
+
 def _list(parser: Parser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--available", action="store_true", help="the known releases, and which suit the machine")
@@ -124,6 +128,7 @@ VERBS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "add": ("install a toolkit, its hooks and the optimizer binary", _add, f"channel {PLAN}"),
     "use": ("switch to another toolkit that the prefix holds", _use, "prefix json dry_run offline"),
     "remove": ("remove a toolkit, or every trace of cudaenv", _remove, "prefix json dry_run offline"),
+    "undo": ("take back the last change to the prefix", _undo, "prefix json dry_run offline"),
     "list": ("show toolkits", _list, "prefix json offline gpu driver"),
     "run": ("run a command with the toolkit", _run, "prefix"),
     "env": ("print the activation for a shell, Docker, systemd or Lmod", _env, "prefix json"),

@@ -6,33 +6,34 @@ import os
 from argparse import Namespace
 
 from cudaenv.activation import variables
-from cudaenv.cli.outcome import short
+from cudaenv.cli.outcome import listed, short
 from cudaenv.cli.output import Output
-from cudaenv.manage import select
+from cudaenv.journal import journal
 from cudaenv.model.versions import parse_cuda
+from cudaenv.planning import removal
+from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import locate
 
 
 def main(arguments: Namespace, output: Output) -> int:
     prefix, dry_run = locate.find(arguments.prefix), arguments.dry_run
-    where, verb = short(str(prefix)), "Would remove" if dry_run else "Removed"
-    if arguments.all:
-        state, touched = prefix.read(), prefix.has_state
-        removed = list(state["toolkits"]) if dry_run else select.remove_all(prefix)
-        things = [*(f"CUDA {minor}" for minor in removed), *state["wheels"], "the hooks"]
-        things += state["repair"]["placed"] if state["repair"] else []
-        lines = [f"{verb} from {where}: {', '.join(things)}" if touched else f"{where} holds nothing of cudaenv's"]
-        if not dry_run and os.environ.get(variables.PREFIX) == str(prefix):
+    version = () if arguments.all else parse_cuda(arguments.version)
+    with journal.opened(prefix, arguments.command, dry_run or not prefix.root.exists()) as held:
+        snapshot = Snapshot(prefix)
+        plan = removal.plan_remove_all(snapshot) if arguments.all else removal.plan_remove(snapshot, version)
+        held.apply(plan, snapshot)
+    removed = [minor for minor in snapshot.state["toolkits"] if minor not in plan.desired["toolkits"]]
+    actions = [action.describe().do for action in plan.actions]
+    what = "all that cudaenv made" if arguments.all else f"CUDA {removed[0]}"
+    lines = [f"{'Would remove' if dry_run else 'Removed'} {what} from {short(str(prefix))}:", *listed(actions)]
+    if not actions:
+        lines = [f"{short(str(prefix))} holds nothing of cudaenv's"]
+    elif not dry_run:
+        if not arguments.all and not plan.desired["selected"]:
+            lines.append("`cudaenv remove --all` removes the hooks too")
+        if arguments.all and os.environ.get(variables.PREFIX) == str(prefix):
             lines.append("This shell still has its variables; a new one will not")
-    else:
-        version = parse_cuda(arguments.version)
-        removed = [select.only_match(prefix, version) if dry_run else select.remove(prefix, version)]
-        lines = [f"{verb} CUDA {removed[0]} from {where}"]
-        if not dry_run:
-            lines.append(
-                f"CUDA {prefix.current()} is selected"
-                if prefix.current()
-                else "`cudaenv remove --all` removes the hooks too"
-            )
-    output.answer({"prefix": str(prefix), "removed": removed, "current": prefix.current(), "dry_run": dry_run}, *lines)
+        lines.append("`cudaenv undo` takes this back, and `cudaenv undo --forget` frees the space")
+    document = {"prefix": str(prefix), "removed": removed, "current": prefix.selected() or None, "dry_run": dry_run}
+    output.answer({**document, "actions": actions}, *lines)
     return 0

@@ -6,45 +6,54 @@ import shlex
 import sys
 from argparse import Namespace
 
-from cudaenv.cli import outcome
+from cudaenv.cli import changing, outcome
 from cudaenv.cli.output import Output
 from cudaenv.errors import CudaenvError
 from cudaenv.manage import sync
-from cudaenv.model.state import Build
+from cudaenv.model.desired import Build
+from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import locate
+from cudaenv.system.secrets import hide
 
 
 def main(arguments: Namespace, output: Output) -> int:
-    prefix, flags = locate.find(arguments.prefix), outcome.flags(arguments)
-    done, wishes = sync.sync(prefix, flags, arguments.locked)
-    for wanted in wishes.get("builds", []):
-        from cudaenv.build import approvals
-        from cudaenv.manage import build
+    with changing.opened(locate.find(arguments.prefix), arguments) as (journal, snapshot, client):
+        done, builds = sync.sync(journal, snapshot, client, arguments.locked, arguments.prefix is not None)
+        for wanted in builds:
+            from cudaenv.build import approvals
+            from cudaenv.manage import build
 
-        if flags.dry_run:
-            output.note(f"Would build {_spelt(wanted)}")
-            continue
-        if not (arguments.allow_builds or approvals.given(wanted)):
-            _ask(wanted, output)
-        built = build.build(prefix, wanted, "", flags, remember=False)
-        done["changed"] |= built["changed"]
-        done["optimizer"] = built["optimizer"] or done["optimizer"]
-        output.note(f"{'Built' if not built['cached'] else 'Have'} {_spelt(wanted)}")
+            if arguments.dry_run:
+                done["actions"].append(f"build {_as_typed(wanted)}, unless it is installed")
+                continue
+            if not (arguments.allow_builds or approvals.given(wanted) or _ask(wanted, output)):
+                journal.commit()
+                output.note("\n".join(outcome.lines(done)))
+                hint = "if you trust it, run `cudaenv sync --allow-builds`"
+                raise CudaenvError(
+                    "build-not-approved", "the toolkits are in place, but the build was not approved", hint
+                )
+            after = Snapshot(snapshot.prefix, arguments.gpu, arguments.driver)
+            built = build.build(journal, after, client, wanted, remember=False)
+            approvals.give(wanted)
+            done["changed"] |= built["changed"]
+            done["optimizer"] = built["optimizer"] or done["optimizer"]
+            done["actions"] += built["actions"]
+            done["removals"] += built["removals"]
+            output.note(f"{'Built' if not built['cached'] else 'Have'} {_as_typed(wanted)}")
     return outcome.show(done, output)
 
 
-def _spelt(build: Build) -> str:
+def _as_typed(build: Build) -> str:
     words = [build["source"], *(["--system", build["system"]] if build["system"] else [])]
-    text = shlex.join([*words, "--", *build["options"]] if build["options"] else words)
+    text = hide(shlex.join([*words, "--", *build["options"]] if build["options"] else words))
     return text if text.isprintable() else ascii(text)  # what is approved must be what is seen
 
 
-def _ask(build: Build, output: Output) -> None:
-    """A cloned project's file can ask for any code to be run."""
-    output.notice(f"This project asks to build, which runs code from it:\n  cudaenv build {_spelt(build)}")
-    if sys.stdin.isatty():
-        print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() in ("y", "yes"):
-            return
-    hint = "if you trust it, run `cudaenv sync --allow-builds`"
-    raise CudaenvError("build-not-approved", "the toolkits are in place, but the build was not approved", hint)
+def _ask(build: Build, output: Output) -> bool:
+    """Return whether the user agrees to the build. A cloned project's file can ask for any code to be run."""
+    output.notice(f"This project asks to build, which runs code from it:\n  cudaenv build {_as_typed(build)}")
+    if not sys.stdin.isatty():
+        return False
+    print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -6,15 +6,23 @@ from argparse import Namespace
 
 from cudaenv.cli.outcome import short
 from cudaenv.cli.output import Output
-from cudaenv.manage import select
+from cudaenv.journal import journal
 from cudaenv.model.versions import parse_cuda
+from cudaenv.planning import selection
+from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import locate
 
 
 def main(arguments: Namespace, output: Output) -> int:
-    version, prefix = parse_cuda(arguments.version), locate.find(arguments.prefix)
-    minor, changed = (prefix.find(version), False) if arguments.dry_run else select.use(prefix, version)
-    verb = "would use" if arguments.dry_run else "now uses" if changed else "already uses"
-    text = f"{short(str(prefix))} {verb} CUDA {minor}"
-    output.answer({"prefix": str(prefix), "cuda": minor, "changed": changed, "dry_run": arguments.dry_run}, text)
+    version, prefix, dry_run = parse_cuda(arguments.version), locate.find(arguments.prefix), arguments.dry_run
+    with journal.opened(prefix, arguments.command, dry_run) as held:
+        snapshot = Snapshot(prefix, state=prefix.read(check=False))
+        plan = selection.plan_use(snapshot, version)
+        held.apply(plan, snapshot)
+    minor = plan.desired["selected"]
+    changed = minor != snapshot.state["selected"] and not dry_run
+    verb = "would use" if dry_run else "now uses" if changed else "already uses"
+    document = {"prefix": str(prefix), "cuda": minor, "changed": changed, "dry_run": dry_run}
+    actions = [action.describe().do for action in plan.actions]
+    output.answer({**document, "actions": actions}, f"{short(str(prefix))} {verb} CUDA {minor}")
     return 0

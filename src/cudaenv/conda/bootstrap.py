@@ -13,9 +13,8 @@ from cudaenv.conda.channels import Channels
 from cudaenv.conda.parallel import in_parallel
 from cudaenv.conda.web import Web
 from cudaenv.errors import CudaenvError
-from cudaenv.model.state import Package
+from cudaenv.model.desired import FORGE, Package
 from cudaenv.model.versions import numbers
-from cudaenv.model.wants import FORGE
 from cudaenv.system import cache_entries, dirs, files, process
 
 OLDEST, TOO_NEW = (2, 3, 3), (2, 7)

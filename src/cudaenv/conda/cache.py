@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cudaenv.model.state import Package
+from cudaenv.model.desired import Package
 from cudaenv.system import cache_entries, dirs, files
 
 MANIFEST = "info/cudaenv.json"
@@ -90,7 +89,7 @@ def intact(folder: Path, thorough: bool = False) -> str:
             name = listed["_path"]
             if name not in manifest["files"]:
                 os.lstat(f"{folder}/{name}")
-            elif name in suspects and listed.get("sha256") and sha256_of(folder / name) != listed["sha256"]:
+            elif name in suspects and listed.get("sha256") and files.sha256_of(folder / name) != listed["sha256"]:
                 return ""
         return str(manifest["sha256"])
     except (OSError, ValueError, KeyError, TypeError):
@@ -105,11 +104,3 @@ def held_sha256(package: Package) -> str:
 
 def recorded_sha256(package: Package) -> str:
     return str(json.loads((entry(package) / "info/repodata_record.json").read_bytes())["sha256"])
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -8,20 +8,20 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cudaenv import __version__
-from cudaenv.conda import bootstrap, index
+from cudaenv.conda import bootstrap, cache, index
 from cudaenv.conda.channels import Channels
 from cudaenv.conda.index import Index
 from cudaenv.conda.settings import Settings
 from cudaenv.conda.web import Web
 from cudaenv.errors import CudaenvError
-from cudaenv.model.state import Package
-from cudaenv.system import dirs, files
+from cudaenv.model.desired import Package
+from cudaenv.system import cache_entries, dirs, files
 
 
 class Unsolvable(Exception):
@@ -39,6 +39,8 @@ class Client:
         self.web = Web(self.settings)
         self.channels = Channels(self.settings, lambda: self._default_alias)
         self._worker: subprocess.Popen[str] | None = None
+        self._cache_hold: ExitStack | None = None
+        self._whole: set[str] = set()
 
     def __enter__(self) -> Client:
         return self
@@ -48,6 +50,24 @@ class Client:
             with self._worker:
                 self._worker.kill()
             self._log.close()
+        if self._cache_hold:
+            self._cache_hold.close()
+
+    def hold_cache(self) -> None:
+        """Keep `cache prune` and `cache verify` waiting until this command ends."""
+        if self._cache_hold is None:
+            hold = ExitStack()
+            hold.enter_context(cache_entries.in_use())
+            self._cache_hold = hold
+
+    def has_cached(self, package: Package, recheck: bool = False) -> bool:
+        """Return whether the cache holds this very package whole. Its files are looked at once in a command."""
+        key = cache.key(package)
+        if recheck or key not in self._whole or not (cache.entry(package) / cache.MANIFEST).exists():
+            if not cache.held_sha256(package):
+                return False
+            self._whole.add(key)
+        return True
 
     @cached_property
     def _default_alias(self) -> str:

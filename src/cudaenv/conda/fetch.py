@@ -17,7 +17,7 @@ from cudaenv.conda.pacing import Pacer
 from cudaenv.conda.parallel import in_parallel
 from cudaenv.conda.web import Absent, Web
 from cudaenv.errors import CudaenvError
-from cudaenv.model.state import Package
+from cudaenv.model.desired import Package
 from cudaenv.system import cache_entries, files
 
 Urls = Callable[[Package], Iterable[str]]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypedDict
 from cudaenv.conda.channels import SUBDIRS, Channels
 from cudaenv.conda.web import Absent, Transient, Web
 from cudaenv.errors import CudaenvError
-from cudaenv.system import dirs, files, locks
+from cudaenv.system import cache_entries, dirs, files
 from cudaenv.system.secrets import redact
 
 DEFAULT_LIFETIME = 3600
@@ -94,7 +94,7 @@ def _refresh(web: Web, url: str, large: bool, believe_404: bool) -> dict[str, An
 
     if is_fresh(meta := _read_meta(path)):
         return meta
-    with locks.held(path.with_suffix(".lock"), "the package cache"):
+    with cache_entries.lock(f"index-{path.stem}"):
         if is_fresh(old := _read_meta(path)):
             return old
         meta = _ask(web, [f"{url}.zst", url] if large else [url], path, old)

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from cudaenv.conda import cache
-from cudaenv.model.state import Package
+from cudaenv.model.desired import Package
 
 MANY = 500  # files, which repay a process of their own
 NOARCH_PYTHON = ("site-packages/", "python-scripts/")  # placed by the Python in the same transaction

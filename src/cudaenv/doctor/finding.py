@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
 ERROR, WARNING, HARMLESS = "error", "warning", "harmless"
 SEVERITIES = (ERROR, WARNING, HARMLESS)
-FIX = "cudaenv doctor --fix"
+
+
+class Remedy(NamedTuple):
+    """What the plan that repairs a finding must supply, besides current links and hooks."""
+
+    sonames: tuple[str, ...] = ()
+    optimizer: bool = False
 
 
 class Finding(NamedTuple):
@@ -15,7 +22,28 @@ class Finding(NamedTuple):
     severity: str
     message: str
     evidence: Sequence[str] = ()
-    fix: str = ""
+    advice: str = ""  # for people, where cudaenv has no command for it
+    command: Sequence[str] = ()  # the words of a cudaenv command that repairs it
+    remedy: Remedy | None = None  # what `doctor --fix` plans for it
+
+    @property
+    def fix(self) -> str:
+        return shlex.join(self.command) or self.advice
 
     def as_dict(self) -> dict[str, object]:
-        return {**self._asdict(), "evidence": list(self.evidence)}
+        return {
+            "id": self.id,
+            "severity": self.severity,
+            "message": self.message,
+            "evidence": list(self.evidence),
+            "fix": self.fix,
+            "command": list(self.command) or None,
+        }
+
+
+def fixable(
+    id: str, severity: str, message: str, evidence: Sequence[str], sonames: Sequence[str] = (), optimizer: bool = False
+) -> Finding:
+    """Return a finding that `doctor --fix` repairs."""
+    remedy = Remedy(tuple(sonames), optimizer)
+    return Finding(id, severity, message, evidence, command=("cudaenv", "doctor", "--fix"), remedy=remedy)

@@ -1,47 +1,38 @@
-"""`doctor --fix`: the plans of `add` and `optimizer`, smallest first."""
+"""`doctor --fix`: one plan for the remedies of all findings, and another if that brings new ones to light."""
 
 from __future__ import annotations
 
+from cudaenv.conda.client import Client
 from cudaenv.doctor import checks
-from cudaenv.doctor.finding import ERROR, FIX, Finding
-from cudaenv.doctor.scene import Scene
+from cudaenv.doctor.finding import ERROR, Finding, Remedy
+from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
+from cudaenv.journal.journal import Journal
 from cudaenv.manage import add
-from cudaenv.manage.apply import Outcome
-from cudaenv.manage.context import Flags
-from cudaenv.manage.wanted import Options
-from cudaenv.optimizer.repair import Wish
+from cudaenv.manage.install import Outcome
 from cudaenv.probe import resolution
 
-NEEDS_PACKAGES = ("runtime-lib-missing", "missing-dev-link")
 
-
-def examine(scene: Scene) -> tuple[Scene, list[Finding]]:
-    resolution.forget()
-    fresh = Scene(scene.prefix, scene.machine, scene.root)
-    return fresh, checks.run(fresh)
-
-
-def repair(scene: Scene, findings: list[Finding], channel: str, flags: Flags) -> list[Outcome]:
-    """Links and hooks first; packages only if a library is still missing after that."""
+def repair(
+    journal: Journal, client: Client, inspection: Inspection, findings: list[Finding], channel: str
+) -> tuple[list[Outcome], Inspection, list[Finding]]:
+    """Return what was done, and the env and its findings afterwards. Raise if there is a new error."""
     errors = {finding.id for finding in findings if finding.severity == ERROR}
-    remaining = findings
-
-    def judge() -> None:
-        nonlocal remaining
-        remaining = examine(scene)[1]
-        # A library that only now comes into question is the next step's business.
-        if new := [f for f in remaining if f.severity == ERROR and f.id not in errors and f.fix != FIX]:
-            message = "the repair would have made things worse, so it was undone"
-            raise CudaenvError(
-                "would-break", message, "please report this with `cudaenv doctor --report`", new[0].message
-            )
-
+    tried: set[Remedy] = set()
     outcomes = []
-    for least in ("links", "env"):
-        ours = [finding for finding in remaining if finding.fix == FIX]
-        if ours and (least == "links" or any(finding.id in NEEDS_PACKAGES for finding in ours)):
-            about_optimizer = any("bitsandbytes" in " ".join([finding.message, *finding.evidence]) for finding in ours)
-            options = Options(channel=channel, optimizer=Wish() if about_optimizer else None, least=least, judge=judge)
-            outcomes.append(add.add(scene.prefix, options, flags))
-    return outcomes
+    while remedies := {finding.remedy for finding in findings if finding.remedy is not None} - tried:
+        tried |= remedies
+        sonames = sorted({soname for remedy in remedies for soname in remedy.sonames})
+        with_optimizer = any(remedy.optimizer for remedy in remedies)
+        outcomes.append(add.add_least(journal, inspection.snapshot, client, channel, sonames, with_optimizer))
+        if journal.dry_run:
+            break
+        resolution.forget()
+        inspection = Inspection(inspection.snapshot.renewed())
+        findings = checks.run(inspection)
+    for finding in findings:
+        if finding.severity == ERROR and finding.id not in errors and finding.remedy is None:
+            message = "the repair would have made things worse, so it was undone"
+            hint = "please report this with `cudaenv doctor --report`"
+            raise CudaenvError("would-break", message, hint, finding.message)
+    return outcomes, inspection, findings

@@ -30,7 +30,9 @@ def checksum(path: str) -> int:
 def same(one: str, other: str) -> bool:
     import filecmp
 
-    return os.path.isfile(one) and (os.path.samefile(one, other) or filecmp.cmp(one, other, shallow=False))
+    if not (os.path.isfile(one) and os.path.isfile(other)):
+        return False
+    return os.path.samefile(one, other) or filecmp.cmp(one, other, shallow=False)
 
 
 def put(path: str, source: str = "", content: bytes = b"") -> None:
@@ -39,8 +41,6 @@ def put(path: str, source: str = "", content: bytes = b"") -> None:
 
     folder, name = os.path.split(path)
     temporary = f"{folder}/.{name}.{os.getpid()}.cudaenv-tmp"
-    if source and os.path.exists(path) and os.path.samefile(source, path):
-        return  # renaming one link of a file over another does nothing, and would leave the temporary
     if not source:
         with open(temporary, "wb") as file:
             file.write(content)
@@ -52,37 +52,38 @@ def put(path: str, source: str = "", content: bytes = b"") -> None:
     os.replace(temporary, path)
 
 
-def mend(prefix: str, repair: "Any", keep: bool = True) -> bool:
-    """Put a repair's binaries in place; or take them out, if not `keep` or if their release has gone.
+def record_with(record: bytes, repair: "Any", listed: bool) -> bytes:
+    """Return a RECORD with the placed binaries, so that pip and uv remove them with their release; or without."""
+    for name in repair["placed"]:
+        line = f"bitsandbytes/{name},,\n".encode()
+        record = record.replace(line, b"")
+        if listed and name not in repair["displaced"]:
+            record = line + record
+    return record
 
-    The binaries are listed in the distribution's RECORD, so that pip and uv remove them with their release.
-    Return whether that release is still the installed one.
+
+def restore_repair(prefix: str, repair: "Any") -> bool:
+    """Put back the binaries that a reinstall removed, or take them out if their release has gone.
+
+    A binary that the user has put there since stays. Return whether the repaired release is still the installed one.
     """
     store, package = prefix + "/opt/cudaenv/optimizer", os.path.join(prefix, repair["package"])
-    witness = os.path.join(package, repair["witness"])
-    current: bool = checksum(witness) == repair["checksum"]
-    record = os.path.join(os.path.dirname(witness), "RECORD")
-    if current and os.path.isfile(record):
+    marker = os.path.join(package, repair["release_marker"])
+    same_release: bool = checksum(marker) == repair["checksum"]
+    record = os.path.join(os.path.dirname(marker), "RECORD")
+    if same_release and os.path.isfile(record):
         with open(record, "rb") as file:
-            listed = wanted = file.read()
-        for name in repair["placed"]:
-            line = f"bitsandbytes/{name},,\n".encode()
-            wanted = wanted.replace(line, b"")
-            if keep and name not in repair["displaced"]:
-                wanted = line + wanted
-        if wanted != listed:
-            put(record, content=wanted)
+            listed = file.read()
+        if record_with(listed, repair, True) != listed:
+            put(record, content=record_with(listed, repair, True))
     for name in repair["placed"]:
-        path, ours = f"{package}/{name}", f"{store}/placed/{name}"
-        if keep and current:
-            if not same(path, ours):
-                put(path, ours)
-        elif os.path.isfile(ours) and same(path, ours):
-            if current and name in repair["displaced"]:
-                put(path, f"{store}/displaced/{name}")
-            else:
+        path, ours, shipped = f"{package}/{name}", f"{store}/placed/{name}", f"{store}/displaced/{name}"
+        if same(path, ours):
+            if not same_release:
                 os.unlink(path)
-    return current
+        elif same_release and (not os.path.lexists(path) or same(path, shipped)):
+            put(path, ours)
+    return same_release
 
 
 def view() -> str:
@@ -108,19 +109,21 @@ def preload(trigger: str) -> bool:
 def keep_repair(package: str) -> None:
     import json
 
+    if os.path.exists(ROOT + "/journal/pending"):  # cudaenv is changing the prefix, or was killed while it did
+        return
     with open(ROOT + "/state.json", "rb") as file:
         repair = json.load(file)["repair"]
     if repair is None or os.path.realpath(os.path.join(sys.prefix, repair["package"])) != os.path.realpath(package):
         return
     try:
-        problem = "" if mend(sys.prefix, repair) else "has changed since its binary was repaired"
+        problem = "" if restore_repair(sys.prefix, repair) else "has changed since its binary was repaired"
     except OSError:
         problem = "was reinstalled, and its repaired binary cannot be put back from here"
     if problem:
         print(f"cudaenv: bitsandbytes {problem}. Run `cudaenv optimizer` for {sys.prefix}", file=sys.stderr)
 
 
-def steered(path: "Any") -> "Any":
+def loader_with_torch_runtime(path: "Any") -> "Any":
     """The loader's module, run with CONDA_PREFIX at a folder that holds only torch's runtime.
 
     Releases up to 0.40.0 take their CUDA version from the first place with a libcudart.so, and look there first.
@@ -152,7 +155,7 @@ class CudaenvFinder:
             elif name == LOADER:
                 keep_repair(next(iter(path)))
                 if preload("bitsandbytes") and os.path.exists(view() + "/preload/lib/libcudart.so"):
-                    return steered(path)
+                    return loader_with_torch_runtime(path)
         except Exception:
             pass
         return None

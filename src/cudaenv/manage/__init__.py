@@ -1,1 +1,1 @@
-"""Whole operations on a prefix: plan, apply, verify, else undo."""
+"""Whole commands: take a snapshot, change the desired state, plan, apply."""

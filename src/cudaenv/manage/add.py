@@ -1,60 +1,109 @@
-"""`add`, and with it `optimizer` and `doctor --fix`, which are the same plan with less to install."""
+"""`add`, and `optimizer` and `doctor --fix`, which add the least that will do."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
-from cudaenv.manage.apply import Change, Outcome, carry_out
-from cudaenv.manage.context import Context, Flags, named_target, opened
-from cudaenv.manage.wanted import Options, toolkit_for
-from cudaenv.model import releases
-from cudaenv.model.prefix import Prefix
-from cudaenv.model.versions import dotted, numbers
-from cudaenv.optimizer import repair
+from cudaenv.journal.journal import Journal
+from cudaenv.manage.install import Outcome, reconcile
+from cudaenv.model.desired import Desired, Toolkit, desired_part, minor_of
+from cudaenv.planning import optimizer, requests, selection
+from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import manifest, tracking, trainers
+from cudaenv.project.locate import MANIFEST
 
 
-def add(prefix: Prefix, options: Options, flags: Flags) -> Outcome:
-    if options.version:
-        releases.check_exists(options.version)
-    with opened(prefix, flags) as context:
-        return add_to(context, options, flags)
+def project_defaults(snapshot: Snapshot) -> manifest.Manifest | None:
+    """Return the project's file, unless it is about another prefix."""
+    path = snapshot.folder / MANIFEST
+    if not path.exists():
+        return None
+    is_about_prefix = tracking.manifest_for(snapshot.folder, snapshot.prefix, snapshot.state)
+    return manifest.read(path) if is_about_prefix or not tracking.prefixes_of(snapshot.folder) else None
 
 
-def add_to(context: Context, options: Options, flags: Flags) -> Outcome:
-    prefix, state = context.prefix, context.state
-    if options.least == "optimizer" and (why := repair.why_skipped(context.env)):
-        raise CudaenvError("cpu-torch", f"bitsandbytes needs a CUDA torch, and {why}", "install one in this env first")
-    given = named_target(flags)
-    path = tracking.manifest_for(prefix)
-    project = manifest.read(path) if path else None
-    wish = options.optimizer
-    if project and not options.least:
-        wish = wish if project.wishes.get("optimizer", True) else None
-        if project.current and not (options.version or options.for_build):
-            options = options._replace(version=project.toolkits[project.current].version)
-    if wish and wish.release:
-        given["release"] = wish.release
-    if (
-        not options.for_build
-        and (wish or not options.least)
-        and (wish is None) == state["wishes"].get("optimizer", True)
-    ):
-        given["optimizer"] = wish is not None
-    if wish and not repair.why_skipped(context.env):
-        earlier = (project.wishes if project else state["wishes"]).get("release")
-        wish = wish._replace(pin=f"=={earlier}" if earlier else trainers.optimizer_pin(Path.cwd()))
-    toolkit = toolkit_for(context, options._replace(optimizer=wish), project)
-    minor = dotted(numbers(toolkit["requested"])[:2])
-    select = (prefix.current() if options.for_build else None) or minor
-    change = Change(
-        {**state["toolkits"], minor: toolkit}, select, state["wishes"] | given, wish, [minor], options.judge
+def named_target(snapshot: Snapshot) -> dict[str, Any]:
+    """Return the fields of Desired that --gpu and --driver set."""
+    return {key: value for key, value in (("gpu", snapshot.gpu), ("driver", snapshot.driver)) if value}
+
+
+def with_toolkit(snapshot: Snapshot, toolkit: Toolkit, settings: dict[str, Any]) -> Desired:
+    """Return the prefix's desired state with `toolkit` selected, and with the fields in `settings`."""
+    minor, desired = minor_of(toolkit), desired_part(snapshot.state)
+    desired.update(settings)  # type: ignore[typeddict-item]
+    return desired | {"toolkits": {**desired["toolkits"], minor: toolkit}, "selected": minor}
+
+
+def _pin(snapshot: Snapshot, project: manifest.Manifest | None) -> str:
+    """Return the version specifier for bitsandbytes, which counts only if the env has none."""
+    if optimizer.why_skipped(snapshot.env):
+        return ""
+    release = (project.desired if project else snapshot.state)["release"]
+    return f"=={release}" if release else trainers.optimizer_pin(snapshot.folder)
+
+
+def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, with_optimizer: bool) -> Outcome:
+    project, settings = project_defaults(snapshot), named_target(snapshot)
+    with_optimizer = with_optimizer and (project is None or project.desired["optimizer"])
+    if with_optimizer != snapshot.state["optimizer"]:
+        settings["optimizer"] = with_optimizer
+    pin = _pin(snapshot, project) if with_optimizer else ""
+    has_optimizer = with_optimizer or (snapshot.env and "bitsandbytes" in snapshot.env.packages)
+    sonames = optimizer.sonames(snapshot, pin=pin) if has_optimizer else []
+    toolkit = requests.for_add(snapshot, client, given, project, sonames)
+    minors = [minor_of(toolkit)]
+    return reconcile(
+        journal,
+        snapshot,
+        client,
+        with_toolkit(snapshot, toolkit, settings),
+        minors,
+        selection.project_update(snapshot, minors, settings=settings),
+        partial(optimizer.plan, snapshot, client, pin=pin) if with_optimizer else None,
     )
-    outcome = carry_out(context, change)
-    if not flags.dry_run:
-        if outcome["optimizer"]["error"] and given.pop("release", None):
-            del state["wishes"]["release"]
-            prefix.write(state)
-        tracking.record(prefix, state, [minor], wishes=given)
-    return outcome
+
+
+def repair_optimizer(
+    journal: Journal, snapshot: Snapshot, client: Client, channel: str, release: str = "", binary: Path | None = None
+) -> Outcome:
+    if why := optimizer.why_skipped(snapshot.env):
+        raise CudaenvError("cpu-torch", f"bitsandbytes needs a CUDA torch, and {why}", "install one in this env first")
+    return add_least(journal, snapshot, client, channel, [], True, release, binary, optimizer_is_required=True)
+
+
+def add_least(
+    journal: Journal,
+    snapshot: Snapshot,
+    client: Client,
+    channel: str,
+    sonames: Sequence[str],
+    with_optimizer: bool,
+    release: str = "",
+    binary: Path | None = None,
+    optimizer_is_required: bool = False,
+) -> Outcome:
+    """Keep the selected toolkit, renew links and hooks, and add packages only for libraries that are nowhere else."""
+    project, settings, pin = project_defaults(snapshot), named_target(snapshot), ""
+    if with_optimizer:
+        settings |= {} if snapshot.state["optimizer"] else {"optimizer": True}
+        settings |= {"release": release} if release else {}
+        pin, selected = _pin(snapshot, project), snapshot.state["selected"]
+        if snapshot.env and (not selected or selected.startswith(f"{snapshot.env.cuda[0]}.")):
+            sonames = [*sonames, *optimizer.sonames(snapshot, release, pin)]
+    toolkit = requests.smallest(snapshot, client, channel, project, sonames)
+    minors = [minor_of(toolkit)]
+    return reconcile(
+        journal,
+        snapshot,
+        client,
+        with_toolkit(snapshot, toolkit, settings),
+        minors,
+        selection.project_update(snapshot, minors, settings=settings),
+        partial(optimizer.plan, snapshot, client, release, pin, binary) if with_optimizer else None,
+        optimizer_is_required,
+    )

@@ -1,127 +1,96 @@
-"""`lock` and `sync`."""
+"""`sync`: make the prefix match the project's files, else its own state, else its remembered request."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from functools import partial
 
 from cudaenv import events
-from cudaenv.conda import cache
+from cudaenv.actions.records import UpdateProject
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
-from cudaenv.manage import needed
-from cudaenv.manage.apply import Change, Outcome, carry_out
-from cudaenv.manage.context import Flags, named_target, opened
-from cudaenv.model import releases
-from cudaenv.model.prefix import Prefix
-from cudaenv.model.state import Toolkit, Wishes
+from cudaenv.journal.journal import Journal
+from cudaenv.manage import add, lock
+from cudaenv.manage.install import Outcome, reconcile
+from cudaenv.model.desired import Build, Desired, desired_part, parse_channel
 from cudaenv.model.versions import numbers
-from cudaenv.model.wants import Request, parse_channel
-from cudaenv.optimizer import repair
-from cudaenv.probe import machine, python
-from cudaenv.project import editing, locate, lockfile, manifest, remembered, tracking, trainers
-from cudaenv.project.lockfile import Lock
-from cudaenv.system import cache_entries
-from cudaenv.toolkit import install, resolve
+from cudaenv.planning import optimizer, wheels
+from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project import lockfile, manifest, remembered, tracking, trainers
+from cudaenv.project.locate import LOCK, MANIFEST
+from cudaenv.system.secrets import redact, without_login
+from cudaenv.toolkit import resolve
 
 
-def lock(prefix: Prefix, offline: bool) -> tuple[Path, Lock, bool]:
-    """Write `cudaenv.toml` from the prefix if there is none, and bring the lock up to date with it."""
-    path, state = Path.cwd() / locate.MANIFEST, prefix.read()
-    if not path.exists():
-        editing.create(path, prefix, state["toolkits"][prefix.find()])
-        editing.update(path, state["toolkits"], [], prefix.find(), state["wishes"])
-    with Client(offline) as client:
-        requests = manifest.read(path).toolkits
-        locked = _complete(client, prefix, requests, lockfile.read(path.with_name(locate.LOCK), requests))
-        # Labels give md5 only. The sha256 that the lock promises takes a download.
-        packages = [package for toolkit in locked.toolkits.values() for package in toolkit["packages"]]
-        if unhashed := [package for package in packages if not package["sha256"]]:
-            with cache_entries.in_use():
-                needs = install.cost(prefix, unhashed)._replace(prefix_bytes=0)
-                install.check_room(prefix, needs)
-                install.download(client, needs.missing)
-                for package in unhashed:
-                    package["sha256"] = cache.recorded_sha256(package)
-    return path, locked, lockfile.write(path.with_name(locate.LOCK), locked)
+def sync(
+    journal: Journal, snapshot: Snapshot, client: Client, must_be_locked: bool, prefix_was_named: bool
+) -> tuple[Outcome, list[Build]]:
+    """Return the outcome, and the builds that are still to be done."""
+    prefix, folder = snapshot.prefix, snapshot.folder
+    client.channels.name(parse_channel(snapshot.variables.get("CUDAENV_CHANNEL", "")))  # it may hold a login
+    follows_project, is_projects_prefix = _relation(snapshot, must_be_locked, prefix_was_named)
+    if follows_project:
+        desired = _from_project(snapshot, client, must_be_locked)
+    else:
+        own = desired_part(snapshot.state)
+        desired = own if own["toolkits"] else remembered.load(prefix) or own
+    toolkits, builds = desired["toolkits"], desired["builds"]
+    if not toolkits:
+        raise CudaenvError("nothing-to-sync", f"no toolkit has been asked for in {prefix}", "run `cudaenv add VERSION`")
+    desired.update(add.named_target(snapshot))  # type: ignore[typeddict-item]
+    desired["builds"] = list(map(_stored_form, builds))
+    if desired["selected"] not in toolkits:
+        desired["selected"] = max(toolkits, key=numbers)
+    snapshot = Snapshot(prefix, snapshot.gpu, snapshot.driver, (desired["gpu"], desired["driver"]), snapshot.state)
 
-
-def _stale(requests: dict[str, Request], locked: Lock) -> list[str]:
-    met = {
-        minor for minor, toolkit in locked.toolkits.items() if minor in requests and requests[minor].is_met_by(toolkit)
-    }
-    return sorted({*requests, *locked.toolkits} - met)
-
-
-def _complete(client: Client, prefix: Prefix, requests: dict[str, Request], old: Lock) -> Lock:
-    """A lock that meets `requests`: what is locked already, else what is installed, else a new solve."""
-    state = prefix.read()
-    toolkits: dict[str, Toolkit] = {}
-    for minor, request in requests.items():
-        known = (source[minor] for source in (old.toolkits, state["toolkits"]) if minor in source)
-        if found := next(filter(request.is_met_by, known), None):
-            toolkits[minor] = found
-            continue
-        releases.check_exists(request.version)
-        request = request._replace(channel=request.channel or parse_channel(os.environ.get("CUDAENV_CHANNEL", "")))
-        if request.profile == "needed" and (env := python.inspect(prefix)):
-            specs = needed.packages(prefix, env, needed.for_env(env, request.version[0]), request.version[0])
-            request = request._replace(needed=tuple(sorted(specs)))
-        with events.listener.step(f"Resolving CUDA {minor}"):
-            toolkits[minor] = resolve.resolve(client, request)
-    return Lock(toolkits, old.optimizer or state["wheels"].get("bitsandbytes", ""))
-
-
-def sync(prefix: Prefix, flags: Flags, must_be_locked: bool) -> tuple[Outcome, Wishes]:
-    """Make the prefix match the project's files; without them, its own state; without that, its remembered request."""
-    folder = Path.cwd()
-    path = folder / locate.MANIFEST
-    wanted = manifest.read(path) if path.exists() else None
-    if wanted is None and (must_be_locked or (folder / locate.LOCK).exists()):
-        raise CudaenvError("stale-lock", f"this folder has no {locate.MANIFEST}", "restore it, or run `cudaenv lock`")
-    if (
-        wanted
-        and not tracking.manifest_for(prefix)
-        and (prefix.has_state or remembered.load(prefix))
-        and not must_be_locked
-    ):
-        wanted = None  # the file is about another prefix, and this one has a request of its own
-    if wanted:
-        locked = lockfile.read(folder / locate.LOCK, wanted.toolkits)
-        if must_be_locked and (stale := _stale(wanted.toolkits, locked)):
-            message = f"{locate.LOCK} does not match {locate.MANIFEST} for CUDA {', '.join(stale)}"
-            raise CudaenvError("stale-lock", message, "run `cudaenv lock`, and commit the result")
-    with opened(prefix, flags) as context:
-        if wanted:
-            for request in wanted.toolkits.values():
-                context.client.channels.name(request.channel)
-            locked, current, wishes = (
-                _complete(context.client, prefix, wanted.toolkits, locked),
-                wanted.current,
-                wanted.wishes,
-            )
-        else:
-            own = remembered.of(prefix, context.state)
-            record = own if own["toolkits"] else remembered.load(prefix) or own
-            locked, current, wishes = Lock(record["toolkits"], record["optimizer"]), record["current"], record["wishes"]
-        if not locked.toolkits:
-            raise CudaenvError(
-                "nothing-to-sync", f"no toolkit has been asked for in {prefix}", "run `cudaenv add VERSION`"
-            )
-        context.client.channels.name(parse_channel(os.environ.get("CUDAENV_CHANNEL", "")))  # it may hold a login
-        wishes = wishes | named_target(flags)
-        context = context._replace(machine=machine.target(flags.gpu, flags.driver, wishes))
-        pin = f"=={locked.optimizer}" if locked.optimizer else trainers.optimizer_pin(folder)
-        wish = repair.Wish(wishes.get("release", ""), pin) if wishes.get("optimizer", True) else None
-        current = current if current in locked.toolkits else max(locked.toolkits, key=numbers)
-        outcome = carry_out(
-            context, Change(locked.toolkits, current, wishes, wish, list(locked.toolkits), thorough=True)
-        )
-        if not flags.dry_run:
-            remembered.save(prefix, context.state)
-            if wanted and not must_be_locked:
-                chosen = locked.optimizer or context.state["wheels"].get("bitsandbytes", "")
-                lockfile.write(folder / locate.LOCK, Lock(locked.toolkits, chosen))
-    if resolve.lacks_compiler(locked.toolkits[current]):
+    # A copy that the user installed outranks the locked release, except under --locked.
+    locked = desired["locked_release"]
+    must_match = must_be_locked or (follows_project and locked and wheels.our_copy(snapshot, "bitsandbytes"))
+    exact = desired["release"] or (locked if must_match else "")
+    pin = f"=={locked}" if locked else trainers.optimizer_pin(folder)
+    plan_optimizer = partial(optimizer.plan, snapshot, client, exact, pin) if desired["optimizer"] else None
+    project = None
+    if is_projects_prefix and not must_be_locked:
+        project = UpdateProject(folder / MANIFEST, list(toolkits), [], {}, lock_only=True)
+    outcome = reconcile(journal, snapshot, client, desired, list(toolkits), project, plan_optimizer, thorough=True)
+    if is_projects_prefix and not journal.dry_run and not tracking.prefixes_of(folder):
+        tracking.assign(folder, prefix)
+    if resolve.lacks_compiler(toolkits[desired["selected"]]):
         events.listener.warn("nvcc accepts no compiler on this machine, and none is locked; `cudaenv add` brings one")
-    return outcome, wishes
+    return outcome, builds
+
+
+def _relation(snapshot: Snapshot, must_be_locked: bool, prefix_was_named: bool) -> tuple[bool, bool]:
+    """Return whether the prefix is to follow the project's files, and whether they are about it."""
+    prefix, folder = snapshot.prefix, snapshot.folder
+    if not (folder / MANIFEST).exists():
+        if must_be_locked or (folder / LOCK).exists():
+            raise CudaenvError("stale-lock", f"this folder has no {MANIFEST}", "restore it, or run `cudaenv lock`")
+        return False, False
+    if tracking.manifest_for(folder, prefix, snapshot.state):
+        return True, True
+    if not prefix_was_named and snapshot.state["toolkits"] and not prefix.path.is_relative_to(folder):
+        message = f"{MANIFEST} names no prefix, and the active env {prefix} may be another project's"
+        cause = f"it holds CUDA {', '.join(snapshot.state['toolkits'])}"
+        raise CudaenvError("ambiguous-prefix", message, "name this project's env with --prefix", cause)
+    if not tracking.prefixes_of(folder):
+        return True, True
+    has_own_request = bool(snapshot.state["toolkits"] or remembered.load(prefix))
+    return must_be_locked or not has_own_request or not prefix_was_named, False
+
+
+def _from_project(snapshot: Snapshot, client: Client, must_be_locked: bool) -> Desired:
+    listed = manifest.read(snapshot.folder / MANIFEST).desired
+    locked = lockfile.read(snapshot.folder / LOCK, listed["toolkits"])
+    if must_be_locked and (stale := lock.stale_parts(listed, locked)):
+        message = f"{LOCK} does not match {MANIFEST} for {', '.join(stale)}"
+        raise CudaenvError("stale-lock", message, "run `cudaenv lock`, and commit the result")
+    release = listed["release"] or locked["locked_release"] or snapshot.state["locked_release"]
+    return listed | {"toolkits": lock.resolved(snapshot, client, listed, locked), "locked_release": release}
+
+
+def _stored_form(build: Build) -> Build:
+    """Return a build of `cudaenv.toml` as the state records it: without secrets, and with an absolute path."""
+    path = os.path.abspath(os.path.expanduser(build["source"]))
+    source = path if os.path.exists(path) else without_login(build["source"])
+    return build | {"source": source, "options": list(map(redact, build["options"]))}

@@ -1,26 +1,29 @@
-"""A prefix: the folder that receives toolkits, and cudaenv's state in it."""
+"""A prefix: the folder that receives toolkits. This module only reads it; the journal is its only writer."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cudaenv.errors import CudaenvError
-from cudaenv.model import state
+from cudaenv.model import schema, state
 from cudaenv.model.state import State
 from cudaenv.model.versions import Version, dotted, numbers
-from cudaenv.system import files, locks
+from cudaenv.system import files
+
+ENV_MARKS = ("pyvenv.cfg", "conda-meta")
+ENV_FOLDERS = ("bin", "lib", "lib64", "include", "conda-meta")
 
 
 class Prefix:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(os.path.abspath(os.path.expanduser(path)))
         self.root = self.path / "opt/cudaenv"
-        self.state_file = self.root / "state.json"
+        # The records cannot be worked out again, so they are written twice and either copy serves.
+        self.state_files = (self.root / "state.json", self.root / "state.copy")
+        self.journal = self.root / "journal"
         # In LD_LIBRARY_PATH glibc splits at the signs and expands the words, and nothing quotes them.
         if bad := re.search(r"[:;]|\$(ORIGIN|LIB|PLATFORM)\b|\$\{(ORIGIN|LIB|PLATFORM)\}", str(self.path)):
             raise CudaenvError(
@@ -40,100 +43,100 @@ class Prefix:
     def python(self) -> Path | None:
         return next((path for name in ("python", "python3") if (path := self.path / "bin" / name).exists()), None)
 
+    @property
+    def has_state(self) -> bool:
+        return any(map(os.path.exists, self.state_files))
+
     def toolkit(self, minor: str) -> Path:
         return self.root / "toolkits" / minor
 
     def view(self, minor: str) -> Path:
         return self.root / "views" / minor
 
-    def current(self) -> str | None:
+    def contains(self, path: Path) -> bool:
+        return path.is_relative_to(self.path) or path.resolve().is_relative_to(self.path.resolve())
+
+    def relative(self, path: Path) -> str:
+        """Return the name under which records hold `path`, so that they stay true when the project is moved."""
+        text, base = str(path), f"{self.path}/"
+        if text.startswith(base):
+            return text.removeprefix(base)
+        return os.path.relpath(path.parent.resolve() / path.name, self.path.resolve())
+
+    def selected(self) -> str:
+        """Return the minor version of the selected toolkit; empty if there is none."""
         link = self.root / "current"
-        return os.path.basename(os.readlink(link)) if link.is_symlink() else None
+        if link.is_symlink():
+            return os.path.basename(os.readlink(link))
+        copied = link / "version"  # `cp -rL` turns the link into a folder
+        return copied.read_text().strip() if copied.is_file() else ""
 
-    def select(self, minor: str) -> bool:
-        return files.symlink(self.root / "current", f"views/{minor}")
-
-    def find(self, version: Version | None = None) -> str:
-        """The installed toolkit that `version` names; by default the current one."""
-        toolkits = self.read()["toolkits"]
-        if version is None and (current := self.current()) in toolkits:
-            return str(current)
-        wanted = version or ()
-        held = sorted(toolkits, key=numbers)
-        for minor in reversed(held):
-            if numbers(toolkits[minor]["version"])[: len(wanted)] == wanted:
-                return minor
-        raise CudaenvError(
-            "not-installed",
-            f"{self} has no CUDA {dotted(wanted) or 'toolkit'}",
-            f"run `cudaenv add {dotted(wanted) or 'VERSION'}`",
-            cause=f"it holds {', '.join(toolkits[minor]['version'] for minor in held)}" if held else "",
-        )
-
-    def read(self) -> State:
-        """The record of what to undo cannot be worked out again, so it is written twice and either copy serves."""
+    def read(self, check: bool = True) -> State:
+        """Return the state. Quick commands pass `check=False`: two equal copies then count as valid."""
         damage = ""
-        for path in (self.state_file, self.state_file.with_suffix(".copy")):
+        for path in self.state_files:
             try:
-                return self._parse(path)
+                return self._parse(path, check)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except ValueError as error:
                 damage = damage or str(error)
         if damage:
-            hint = "delete it and state.copy, then run `cudaenv sync`; `remove --all` may then miss earlier changes"
-            raise CudaenvError("bad-state", f"{self.state_file} is damaged", hint, damage)
+            hint = "move it and state.copy away, then run `cudaenv sync`; `remove --all` may then miss earlier changes"
+            raise CudaenvError("bad-state", f"{self.state_files[0]} is damaged, or is not cudaenv's", hint, damage)
         return state.empty()
 
-    @property
-    def has_state(self) -> bool:
-        return self.state_file.exists() or self.state_file.with_suffix(".copy").exists()
+    def _parse(self, path: Path, check: bool) -> State:
+        text, copy = path.read_bytes(), self.state_files[1]
+        content = json.loads(text)
+        if schema.format_of(content, state.FORMAT, path) == 1:
+            from cudaenv.model import format_1
 
-    def _parse(self, path: Path) -> State:
-        found: State = json.loads(path.read_bytes())
-        if isinstance(found, dict) and isinstance(found.get("format"), int) and found["format"] > state.FORMAT:
-            raise CudaenvError("newer-format", f"{path} was written by a newer cudaenv", "upgrade cudaenv")
-        if not state.is_whole(found):
-            raise ValueError("fields are missing or have the wrong type")
+            content = format_1.read_state(content, self.path, path.stat().st_mtime_ns)
+        found: State = content | {"selected": self.selected()}
+        if check or found.keys() != State.__required_keys__ or not (copy.is_file() and copy.read_bytes() == text):
+            return schema.checked(found, State)
         return found
 
-    def write(self, new: State) -> bool:
-        text = json.dumps(new, indent=1, sort_keys=True) + "\n"
-        changed = files.write(self.state_file, text)
-        return files.write(self.state_file.with_suffix(".copy"), text) or changed
+    def find(self, held: State, version: Version = ()) -> str:
+        """Return the minor of the toolkit that `version` names; by default the selected one."""
+        toolkits = held["toolkits"]
+        if not version and held["selected"] in toolkits:
+            return held["selected"]
+        minors = sorted(toolkits, key=numbers)
+        for minor in reversed(minors):
+            if numbers(toolkits[minor]["version"])[: len(version)] == version:
+                return minor
+        raise CudaenvError(
+            "not-installed",
+            f"{self} has no CUDA {dotted(version) or 'toolkit'}",
+            f"run `cudaenv add {dotted(version) or 'VERSION'}`",
+            cause=f"it holds {', '.join(toolkits[minor]['version'] for minor in minors)}" if minors else "",
+        )
+
+    def check_not_inside_env(self) -> None:
+        """Refuse a part of an env, such as venv/bin, that was named in place of the env."""
+        for folder in () if self.has_state else (self.path, *self.path.parents):
+            if folder.name in ENV_FOLDERS and any(os.path.exists(folder.parent / mark) for mark in ENV_MARKS):
+                message = f"{self} is a part of the env {folder.parent}, not an env"
+                raise CudaenvError("bad-prefix", message, f"give the env itself: --prefix {folder.parent}")
 
     def check_writable(self) -> None:
         nearest = files.nearest_existing(self.root)
         if not nearest.is_dir():  # a link that leads nowhere counts too
-            raise CudaenvError(
-                "bad-prefix", f"{nearest} is not a folder", "give --prefix an env's folder, or a new name"
-            )
+            hint = "give --prefix an env's folder, or a new name"
+            raise CudaenvError("bad-prefix", f"{nearest} is not a folder", hint)
         if not os.access(nearest, os.W_OK | os.X_OK):
-            raise CudaenvError(
-                "read-only", f"{nearest} is read-only", "choose a --prefix that you can write to, or run as its owner"
-            )
+            hint = "choose a --prefix that you can write to, or run as its owner"
+            raise CudaenvError("read-only", f"{nearest} is read-only", hint)
 
-    @contextmanager
-    def locked(self) -> Iterator[State]:
-        """Hold the prefix for a change and yield its state. A prefix that ends up with no state is left as found."""
-        self.check_writable()
-        with ExitStack() as stack:
-            while True:
-                missing = [path for path in reversed(self.root.parents) if not path.exists()]
-                with suppress(FileNotFoundError):  # the holder that we waited for took the folder away
-                    stack.enter_context(locks.held(self.root / ".lock", str(self)))
-                    break
-                self.check_writable()
-            found = self.read()
-            if not self.has_state:
-                # An opt that holds only our folder was made by a cudaenv that is waiting, or was killed.
-                ours = [self.root.parent] if files.listdir(self.root.parent) == [self.root.name] else []
-                found["created"] = [os.path.relpath(path, self.path) for path in missing or ours]
-            try:
-                yield found
-            finally:
-                if not self.has_state:
-                    files.remove(self.root / ".lock")
-                    for name in ["opt/cudaenv", *reversed(found["created"])]:
-                        with suppress(OSError):
-                            os.rmdir(os.path.normpath(self.path / name))
+    def check_executable(self) -> None:
+        if files.forbids_programs(self.root):
+            message = f"{self} is on a file system mounted noexec, so its programs and libraries cannot run"
+            raise CudaenvError("noexec", message, "choose a --prefix on another file system, or mount it with exec")
+
+
+def in_the_way(path: Path) -> CudaenvError:
+    """Return the error for something that cudaenv would have to overwrite, and cannot prove that it made."""
+    message = f"{path} is in the way, and cudaenv did not make it"
+    return CudaenvError("in-the-way", message, "move it elsewhere, then run the command again")

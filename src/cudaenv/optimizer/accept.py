@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import base64
-import csv
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from cudaenv.conda.cache import sha256_of
 from cudaenv.model import libraries
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.optimizer.package import NAME, Copy
-from cudaenv.optimizer.rules import Rules
-from cudaenv.probe import devicecode, elf, machine
-
-
-class Fault(NamedTuple):
-    id: str  # as in recipes/faults.toml
-    text: str  # follows the binary's name
+from cudaenv.optimizer.rules import Fault, Rules
+from cudaenv.probe import devicecode, elf, installed, machine
 
 
 def fault(path: Path, rules: Rules, cuda: Version, gpus: Sequence[Version]) -> Fault | None:
@@ -51,13 +42,8 @@ def fault(path: Path, rules: Rules, cuda: Version, gpus: Sequence[Version]) -> F
 
 def is_shipped(copy: Copy, name: str, path: Path) -> bool:
     """Whether `path` is the very file that the release's wheel has under `name`."""
-    if copy.info is None or not (copy.info / "RECORD").is_file():
-        return False
-    with (copy.info / "RECORD").open(newline="", encoding="utf-8") as file:
-        recorded = next((row[1] for row in csv.reader(file) if row[:1] == [f"{NAME}/{name}"]), "")
-    return bool(recorded) and recorded == "sha256=" + base64.urlsafe_b64encode(
-        bytes.fromhex(sha256_of(path))
-    ).decode().rstrip("=")
+    entries = installed.record(copy.info, containing=name) if copy.info else []
+    return any(entry.path == f"{NAME}/{name}" and installed.matches(entry, path) for entry in entries)
 
 
 def foreign(path: Path, reference: Path) -> str:

@@ -20,7 +20,7 @@ NAME = "bitsandbytes"
 class Copy(NamedTuple):
     folder: Path
     release: str
-    witness: Path  # changes or goes when the release does
+    release_marker: Path  # changes or goes when the release does
     info: Path | None  # the .dist-info of an installed wheel; None for a source tree
 
 
@@ -49,10 +49,21 @@ def store(prefix: Prefix) -> Path:
     return prefix.root / "optimizer"
 
 
+def repaired_folder(prefix: Prefix, repair: Repair) -> Path:
+    folder = prefix.path / repair["package"]
+    return folder.resolve() if repair["package"].startswith("..") else folder
+
+
+def placed_binaries(prefix: Prefix, copy: Copy, repair: Repair | None) -> dict[str, Path]:
+    """Return our own copies of the binaries that were placed in this copy of bitsandbytes."""
+    names = repair["placed"] if repair and is_repaired(prefix, copy, repair) else []
+    return {name: store(prefix) / "placed" / name for name in names}
+
+
 def is_repaired(prefix: Prefix, copy: Copy, repair: Repair) -> bool:
     """Whether `repair` was made to this very copy and release."""
     same_place = os.path.realpath(prefix.path / repair["package"]) == os.path.realpath(copy.folder)
-    return same_place and startup.checksum(str(copy.witness)) == repair["checksum"]
+    return same_place and startup.checksum(str(copy.release_marker)) == repair["checksum"]
 
 
 def binaries(folder: Path) -> dict[str, Path]:

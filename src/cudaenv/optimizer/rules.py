@@ -16,16 +16,22 @@ from cudaenv.model.versions import Version, numbers
 from cudaenv.probe.devicecode import DeviceCode
 from cudaenv.probe.python import Env
 
-TWIN = "_nocublaslt"
-NAME = re.compile(rf"libbitsandbytes_cuda(\d\d)(\d+)({TWIN})?\.so")
-# Stand-ins for "any GPU": one that gets the plain file and one that gets its twin.
+NO_CUBLASLT = "_nocublaslt"
+NAME = re.compile(rf"libbitsandbytes_cuda(\d\d)(\d+)({NO_CUBLASLT})?\.so")
+# Stand-ins for "any GPU": one that gets the plain file and one that gets the _nocublaslt one.
 ANY_GPUS: tuple[Version, ...] = ((8, 6), (7, 0))
+FIRST_TRITON_DECLARING_ALL = (3, 3)
+
+
+class Fault(NamedTuple):
+    id: str  # as in recipes/faults.toml
+    text: str
 
 
 class Rules(NamedTuple):
     since: str
     runtimes: list[str]
-    twin: str
+    no_cublaslt: str
     deciding: str
     crashes: bool
     variable: str
@@ -60,8 +66,8 @@ def of(release: str) -> Rules:
     return Rules(**merged)
 
 
-def file_name(cuda: Version, twin: bool = False) -> str:
-    return f"libbitsandbytes_cuda{cuda[0]}{cuda[1]}{TWIN * twin}.so"
+def file_name(cuda: Version, no_cublaslt: bool = False) -> str:
+    return f"libbitsandbytes_cuda{cuda[0]}{cuda[1]}{NO_CUBLASLT * no_cublaslt}.so"
 
 
 def cuda_of(name: str) -> Version:
@@ -81,10 +87,14 @@ def default_names(rules: Rules, cuda: Version, gpus: Sequence[Version]) -> list[
     else:
         deciding = [max(gpus, key=lambda gpu: f"{gpu[0]}.{gpu[1]}") if rules.deciding == "text" else max(gpus)]
 
-    def twin(gpu: Version) -> bool:
-        return gpu not in ((7, 5), (8, 0), (8, 6)) if rules.twin == "unlisted" else rules.twin == "old" and gpu < (7, 5)
+    def no_cublaslt(gpu: Version) -> bool:
+        return (
+            gpu not in ((7, 5), (8, 0), (8, 6))
+            if rules.no_cublaslt == "unlisted"
+            else rules.no_cublaslt == "old" and gpu < (7, 5)
+        )
 
-    return list(dict.fromkeys(file_name(cuda, twin(gpu)) for gpu in deciding))
+    return list(dict.fromkeys(file_name(cuda, no_cublaslt(gpu)) for gpu in deciding))
 
 
 def overridden(rules: Rules, name: str, environ: Mapping[str, str]) -> str:
@@ -105,19 +115,28 @@ def opened(rules: Rules, name: str, present: Iterable[str]) -> str:
     return min(kin, key=lambda other: by_distance(cuda, cuda_of(other)), default=name)
 
 
-def unfit(release: str, env: Env, gpus: Sequence[Version]) -> str:
-    """Why the release cannot be imported in this env, whatever its binary, if so."""
+def import_fault(release: str, env: Env, gpus: Sequence[Version]) -> Fault | None:
+    """Return why the release cannot be imported in this env, whatever its binary, if so."""
     rules = of(release)
     triton = env.distributions.get("triton")
     if env.version < numbers(rules.python):
-        return f"it needs Python {rules.python} or newer"
+        return Fault("bnb-unfit", f"it needs Python {rules.python} or newer")
     if env.torch and numbers(env.torch.version) < numbers(rules.torch):
-        return f"it needs torch {rules.torch} or newer"
+        return Fault("bnb-unfit", f"it needs torch {rules.torch} or newer")
     if rules.triton and triton and numbers(triton.version) >= numbers(rules.triton):
-        return f"it imports triton.ops, which Triton {triton.version} no longer has"
+        return Fault("bnb-triton-ops", f"it imports triton.ops, which Triton {triton.version} no longer has")
     if rules.crashes and any(gpu < (7, 5) for gpu in gpus):
-        return "its loader crashes on a GPU below compute capability 7.5"
-    return ""
+        return Fault("bnb-unfit", "its loader crashes on a GPU below compute capability 7.5")
+    return None
+
+
+def missing_imports(release: str, env: Env) -> list[str]:
+    """Return the distributions that the release imports, declared or not, and that the env lacks."""
+    rules, triton = of(release), env.distributions.get("triton")
+    names = list(rules.imports)
+    if triton and numbers(triton.version) < FIRST_TRITON_DECLARING_ALL:
+        names += rules.triton_imports
+    return [name for name in names if name not in env.distributions]
 
 
 def serves(release: str, cuda: Version, gpus: Sequence[Version]) -> bool:
@@ -132,4 +151,4 @@ def serves(release: str, cuda: Version, gpus: Sequence[Version]) -> bool:
 def suitable(env: Env, gpus: Sequence[Version]) -> list[str]:
     """The releases that suit the env and serve its torch and these GPUs, oldest first."""
     releases = recipes.load("optimizers")["choice"]["releases"]
-    return [name for name in releases if not unfit(name, env, gpus) and serves(name, env.cuda, gpus)]
+    return [name for name in releases if not import_fault(name, env, gpus) and serves(name, env.cuda, gpus)]

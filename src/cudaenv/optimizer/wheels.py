@@ -1,16 +1,19 @@
-"""Installing and removing wheels with the user's pip or uv, and so with the user's index settings."""
+"""Fetching wheels with the user's pip or uv, and so with the user's index settings."""
 
 from __future__ import annotations
 
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from cudaenv import events
-from cudaenv.errors import CudaenvError
+from cudaenv.errors import OptimizerError
+from cudaenv.optimizer.package import NAME
+from cudaenv.probe import installed, python
 from cudaenv.probe.python import Env
-from cudaenv.system import dirs, files, locks, process
-from cudaenv.system.secrets import redact
+from cudaenv.system import cache_entries, process
+from cudaenv.system.secrets import hide
 
 
 def pip(env: Env) -> list[str]:
@@ -20,39 +23,51 @@ def pip(env: Env) -> list[str]:
     return [*process.module_command(sys.executable, "pip"), "--python", str(env.python)]
 
 
-def run(env: Env, verb: str, *arguments: str, offline: bool = False) -> None:
+def _install(env: Env, arguments: Sequence[str], what: str, offline: bool) -> None:
+    """Run the installer. `arguments` must send the files elsewhere than into the env."""
     uv = shutil.which("uv")
     if uv and "pip" not in env.packages:
-        command = [uv, "pip", verb, "--python", str(env.python), *["--offline"] * offline]
+        command = [uv, "pip", "install", "--python", str(env.python), *(["--offline"] if offline else [])]
     else:
-        command = [*pip(env), verb, "--disable-pip-version-check", "--no-input"]
-        command += ["--yes"] if verb == "uninstall" else ["--no-index"] * offline
-    lock = env.python.parents[1] / ".lock"  # uv's, which it leaves behind
-    tidy = command[0] == uv and not lock.exists()
-    try:
-        result = process.run([*command, *arguments])
-    finally:
-        if tidy:
-            lock.unlink(missing_ok=True)
+        # Without --ignore-installed, pip would uninstall the env's copy.
+        command = [*pip(env), "install", "--disable-pip-version-check", "--no-input", "--no-compile", "--no-user"]
+        command += ["--ignore-installed", "--no-warn-script-location", *(["--no-index"] if offline else [])]
+    result = process.run([*command, *arguments])
     if result.returncode:
-        names = " ".join(word for word in arguments if word[0] not in "-/")
-        hint = (
-            "run the command once with a network" if offline else "check that release's name, and pip's index settings"
-        )
-        raise CudaenvError("installer", f"could not {verb} {names}", hint, redact(process.output_tail(result, 2)))
+        hint = "check that release's name, and pip's index settings"
+        if offline:
+            hint = "run the command once with a network"
+        raise OptimizerError("installer", f"could not install {what}", hint, hide(process.output_tail(result, 2)))
 
 
-def cached(release: str) -> Path:
-    return dirs.cache_dir() / "wheels" / f"bitsandbytes-{release}"
+def install_aside(env: Env, name: str, arguments: Sequence[str], folder: Path, offline: bool) -> Path:
+    """Install for the env's Python, but under `folder`. Return the .dist-info of the distribution `name`."""
+    with events.listener.step(f"Installing {name}"):
+        _install(env, ["--prefix", str(folder), *arguments], name, offline)
+    for site in sorted([*folder.glob("lib*/*/*-packages"), *folder.glob("local/lib*/*/*-packages")]):
+        if found := python.distributions(site).get(name):
+            return found.info
+    raise OptimizerError("installer", f"the installer did not deliver {name}", "check pip's and uv's settings")
 
 
 def fetch(env: Env, release: str, offline: bool) -> Path:
-    """The release's own package folder, unpacked in the cache."""
-    folder = cached(release)
-    if not folder.is_dir():
-        with locks.held(dirs.cache_dir() / "locks" / folder.name, "the package cache"):
-            if not folder.is_dir():
-                with events.listener.step(f"Fetching bitsandbytes {release}"), files.replacing(folder) as target:
-                    options = ["--no-deps", "--only-binary=:all:", "--target", str(target)]
-                    run(env, "install", *options, f"bitsandbytes=={release}", offline=offline)
-    return folder / "bitsandbytes"
+    """Return the package folder of a release of bitsandbytes, unpacked in the cache."""
+
+    def is_whole(folder: Path) -> bool:
+        found = python.distributions(folder).get(NAME)
+        if found is None or not (found.info / "RECORD").is_file():
+            return False
+        return not any(path.is_relative_to(folder / NAME) for path in installed.changed_files(found.info))
+
+    with cache_entries.lock(f"{NAME}-{release}"):
+        folder = cache_entries.find(f"wheels/{NAME}-{release}", is_whole)
+        if folder is None:
+            folder = cache_entries.claim_empty(f"wheels/{NAME}-{release}")
+            arguments = ["--no-deps", "--only-binary=:all:", "--target", str(folder), f"{NAME}=={release}"]
+            try:
+                with events.listener.step(f"Fetching {NAME} {release}"):
+                    _install(env, arguments, f"{NAME} {release}", offline)
+            except OptimizerError:
+                cache_entries.discard(folder)
+                raise
+    return folder / NAME

@@ -7,8 +7,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from cudaenv.probe.machine import Machine
 from cudaenv.probe.python import Env
 from cudaenv.system import process
+
+STAND_IN_GPU = (8, 6)
 
 
 class Report(NamedTuple):
@@ -27,3 +30,9 @@ def ask(env: Env, environ: Mapping[str, str], **request: object) -> Report:
         r".*(cannot open shared object|undefined symbol|version `\S+' not found).*", result.stdout + result.stderr
     )
     return Report(facts, loader[0].strip() if loader else process.output_tail(result))
+
+
+def optimizer_request(env: Env, machine: Machine) -> dict[str, object]:
+    """Return the arguments with which `ask` checks bitsandbytes."""
+    gpus = [gpu.capability for gpu in machine.gpus] or [STAND_IN_GPU]
+    return {"optimizer": str(env.packages.get("bitsandbytes", "")), "gpus": gpus, "described": machine.described}

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from cudaenv.errors import UsageError
 from cudaenv.model import releases
 from cudaenv.model.platform import PLATFORM
-from cudaenv.model.state import Wishes
 from cudaenv.model.versions import Version, numbers, parse_capabilities
 from cudaenv.probe import loader
 from cudaenv.system import process
@@ -50,10 +49,10 @@ def compatibility_driver() -> Version:
     return version if "compat" in found and len(version) > 1 else (0,)
 
 
-def target(gpu: str, driver: str, earlier: Wishes | None = None) -> Machine:
-    """A machine that was named `earlier` holds wherever there is no GPU to say otherwise."""
-    if earlier and not (gpu or detect().gpus):
-        gpu, driver = earlier.get("gpu", ""), driver or earlier.get("driver", "")
+def target(gpu: str, driver: str, stored: tuple[str, str] = ("", "")) -> Machine:
+    """Return the machine that --gpu and --driver describe, else this one. Use the `stored` pair if it has no GPU."""
+    if any(stored) and not (gpu or detect().gpus):
+        gpu, driver = stored[0], driver or stored[1]
     if driver and not re.fullmatch(r"[0-9]{3}(\.[0-9]+){0,2}", driver.strip()):
         raise UsageError(
             "bad-driver", f"{driver!r} is not a driver version", "write it as nvidia-smi shows it: 535.104.05 or 535"

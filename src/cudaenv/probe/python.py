@@ -42,8 +42,8 @@ class Env(NamedTuple):
         return self.torch.cuda if self.torch else ()
 
 
-def inspect(prefix: Prefix) -> Env | None:
-    """Ask the prefix's Python, if it has one."""
+def inspect(prefix: Prefix, folder: Path) -> Env | None:
+    """Ask the prefix's Python, if it has one, what a program started in `folder` would import."""
     python = prefix.python
     if python is None:
         return None
@@ -57,9 +57,9 @@ def inspect(prefix: Prefix) -> Env | None:
         )
     facts = ast.literal_eval(result.stdout.splitlines()[-1])
     sites = [Path(entry) for entry in facts["path"] if entry.endswith(("site-packages", "dist-packages"))]
-    packages = {name: Path(folder) for name, folder in facts["packages"].items() if folder}
-    if os.path.isfile("bitsandbytes/__init__.py"):  # a checkout here is the copy that a program started here imports
-        packages["bitsandbytes"] = Path.cwd() / "bitsandbytes"
+    packages = {name: Path(place) for name, place in facts["packages"].items() if place}
+    if os.path.isfile(folder / "bitsandbytes/__init__.py"):
+        packages["bitsandbytes"] = folder / "bitsandbytes"
     found: dict[str, Distribution] = {}
     for site in reversed(sites):
         found.update(distributions(site))
@@ -67,17 +67,22 @@ def inspect(prefix: Prefix) -> Env | None:
     return Env(python, facts["version"], Path(facts["site"]), Path(facts["include"]), sites, packages, found, torch)
 
 
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+def canonical_name(name: str) -> str:
+    from packaging.utils import canonicalize_name
+
+    return canonicalize_name(name)
+
+
+def parse_info_name(folder: str) -> tuple[str, str] | None:
+    """Return the distribution and the version that a .dist-info or .egg-info is named after."""
+    match = re.fullmatch(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info", folder)
+    return (canonical_name(match[1]), match[2]) if match else None
 
 
 def distributions(site: Path) -> dict[str, Distribution]:
-    """What is installed in one folder. The folder names say it; opening each METADATA takes fifty times as long."""
-    found = {}
-    for name in files.listdir(site):
-        if match := re.fullmatch(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info", name):
-            found[canonical(match[1])] = Distribution(match[2], site / name)
-    return found
+    """Return what is installed in one folder, by the folder names: opening each METADATA takes fifty times as long."""
+    parsed = ((parse_info_name(name), name) for name in files.listdir(site))
+    return {found[0]: Distribution(found[1], site / name) for found, name in parsed if found}
 
 
 def assigned(path: Path, name: str) -> str:

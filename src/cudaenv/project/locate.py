@@ -20,32 +20,45 @@ def is_conda_base(path: Path) -> bool:
     return (path / "condabin").is_dir() or bool(root and os.path.realpath(root) == os.path.realpath(path))
 
 
+def own_envs(folder: Path) -> list[Path]:
+    """Return the envs that a project's folder holds, or that its trainer was told to keep elsewhere."""
+    from cudaenv.project import trainers
+
+    found = list(filter(is_env, trainers.moved_envs(folder)))
+    found = found or [folder / name for name in trainers.identify(folder)["envs"] if is_env(folder / name)]
+    return list({path.resolve(): path for path in found}.values())
+
+
+def active_env() -> Path | None:
+    active = (os.environ.get(variable) for variable in ("VIRTUAL_ENV", "CONDA_PREFIX", "_CUDAENV_PREFIX"))
+    return next((Path(path) for path in active if path and not is_conda_base(Path(path))), None)
+
+
 def find(chosen: str | None) -> Prefix:
-    if chosen is not None:
-        if not chosen.strip():
-            raise UsageError("bad-prefix", "--prefix is empty", "give the env's folder, or leave the option out")
-        return Prefix(chosen)
-    folder = Path.cwd()
+    """Return the prefix given with --prefix, else the project's, else the active env."""
+    if chosen is not None and not chosen.strip():
+        raise UsageError("bad-prefix", "--prefix is empty", "give the env's folder, or leave the option out")
+    prefix = Prefix(chosen or _implied(Path.cwd()))
+    prefix.check_not_inside_env()
+    return prefix
+
+
+def _implied(folder: Path) -> str | Path:
     if (folder / MANIFEST).exists():
         from cudaenv.project import manifest
 
         if named := manifest.read(folder / MANIFEST).prefix:
-            return Prefix(named)
+            return named
+    envs = own_envs(folder)
+    if len(envs) > 1:
+        names = [os.path.relpath(path) for path in envs]
+        message = f"this folder has several envs: {', '.join(names)}"
+        raise CudaenvError("ambiguous-prefix", message, f"name the one that you use: --prefix {names[0]}")
+    if found := envs[0] if envs else active_env():
+        return found
     from cudaenv.project import trainers
 
     trainer = trainers.identify(folder)
-    candidates = list(filter(is_env, trainers.moved_envs(folder)))
-    candidates = candidates or [folder / name for name in trainer["envs"] if is_env(folder / name)]
-    candidates = list({path.resolve(): path for path in candidates}.values())
-    if len(candidates) > 1:
-        names = [os.path.relpath(path) for path in candidates]
-        message = f"this folder has several envs: {', '.join(names)}"
-        raise CudaenvError("ambiguous-prefix", message, f"name the one that you use: --prefix {names[0]}")
-    if candidates:
-        return Prefix(candidates[0])
-    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX", "_CUDAENV_PREFIX"):
-        if (active := os.environ.get(variable)) and not is_conda_base(Path(active)):
-            return Prefix(active)
     hint = "name one with --prefix DIR (it is made if absent), or activate one; conda's base is never taken unasked"
     if trainer["name"]:
         hint = f"let {trainer['name']} make its env first (`{trainer['setup']}`), or {hint}"

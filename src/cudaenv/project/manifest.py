@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cudaenv.errors import CudaenvError
 from cudaenv.model import recipes
-from cudaenv.model.state import PROFILES, Build, Wishes
+from cudaenv.model.desired import (
+    PROFILES,
+    Build,
+    Desired,
+    Toolkit,
+    minor_of,
+    nothing,
+    parse_channel,
+    parse_extras,
+    unresolved,
+)
 from cudaenv.model.versions import parse_capabilities, parse_cuda
-from cudaenv.model.wants import Request, parse_channel, parse_extras
 
 FORMAT = 1
 LARGEST = 10_000_000
@@ -20,18 +30,20 @@ SYSTEMS = ("cmake", "make", "pip")
 
 class Manifest(NamedTuple):
     prefix: str
-    current: str  # a minor version; empty if there are no toolkits
-    toolkits: dict[str, Request]
-    wishes: Wishes
-    defaults: Request  # for a toolkit that is not listed; its version means nothing
+    desired: Desired  # its toolkits are unresolved
+    defaults: Toolkit  # for a toolkit that is not listed; its version means nothing
 
 
-def load(path: Path, format: int) -> dict[str, Any]:
-    """A versioned TOML file. Numbers with a point stay as typed, so that 12.10 is not read as 12.1."""
+def read_bytes(path: Path) -> bytes:
     if path.stat().st_size > LARGEST:
         raise CudaenvError("bad-project", f"{path.name} is larger than 10 MB", "check that it is the right file")
+    return path.read_bytes()
+
+
+def load(text: bytes, path: Path, format: int) -> dict[str, Any]:
+    """Parse a versioned TOML file. Numbers with a point stay as typed, so that 12.10 is not read as 12.1."""
     try:
-        content = recipes.parse_toml(path.read_text(encoding="utf-8-sig"), parse_float=str)
+        content = recipes.parse_toml(io.TextIOWrapper(io.BytesIO(text), "utf-8-sig").read(), parse_float=str)
     except UnicodeError:
         raise CudaenvError("bad-project", f"{path.name} is not UTF-8 text", "save it as UTF-8") from None
     except ValueError as error:
@@ -44,7 +56,11 @@ def load(path: Path, format: int) -> dict[str, Any]:
 
 
 def read(path: Path) -> Manifest:
-    content = load(path, FORMAT)
+    return parse(read_bytes(path), path)
+
+
+def parse(text: bytes, path: Path) -> Manifest:
+    content = load(text, path, FORMAT)
     try:
         return _parse(content)
     except CudaenvError as error:
@@ -92,12 +108,12 @@ def _choice(table: dict[str, Any], key: str, choices: tuple[str, ...], default: 
     return value or default
 
 
-def _request(version: str, table: dict[str, Any]) -> Request:
+def _request(version: str, table: dict[str, Any]) -> Toolkit:
     parsed = parse_cuda(version)
     if len(parsed) < 2:
         raise _wrong(f"CUDA {version} could mean any of its releases", f'name the minor too, as in "{parsed[0]}.4"')
     extras, channel = parse_extras(_texts(table, "extras")), parse_channel(_text(table, "channel"))
-    return Request(parsed, _choice(table, "profile", PROFILES, "dev"), extras, channel)
+    return unresolved(parsed, _choice(table, "profile", PROFILES, "dev"), extras, channel)
 
 
 def _parse(content: dict[str, Any]) -> Manifest:
@@ -113,40 +129,40 @@ def _parse(content: dict[str, Any]) -> Manifest:
     for version, table in listed.items():
         if isinstance(table, dict) and any(map(str.isdigit, table)):
             raise _wrong(f"TOML splits [toolkits.{version}.{min(table)}] at the point", 'quote it: [toolkits."12.4"]')
-        request = _request(version, top)
-        if request.minor in tables:
-            raise _wrong(f"CUDA {request.minor} is listed twice", "keep one: a prefix holds one toolkit per minor")
-        tables[request.minor] = version, {**top, **_table(table, f'toolkits."{version}"', TOOLKIT_KEYS)}
+        minor = minor_of(_request(version, top))
+        if minor in tables:
+            raise _wrong(f"CUDA {minor} is listed twice", "keep one: a prefix holds one toolkit per minor")
+        tables[minor] = version, {**top, **_table(table, f'toolkits."{version}"', TOOLKIT_KEYS)}
     current = ""
     if selected := _text(top, "cuda"):
-        current = _request(selected, top).minor
+        current = minor_of(_request(selected, top))
         version, table = tables.get(current, (selected, top))
         tables[current] = max(selected, version, key=lambda text: len(parse_cuda(text))), table
     elif tables:
         raise _wrong("no toolkit is selected", f'add cuda = "{max(tables)}" at the top')
     toolkits = {minor: _request(*pair) for minor, pair in tables.items()}
-    return Manifest(_text(top, "prefix"), current, toolkits, _wishes(top), _request("0.0", top))
+    desired = _settings(top) | {"toolkits": toolkits, "selected": current}
+    return Manifest(_text(top, "prefix"), desired, _request("0.0", top))
 
 
-def _wishes(top: dict[str, Any]) -> Wishes:
-    wishes = Wishes()
+def _settings(top: dict[str, Any]) -> Desired:
+    """Return what the file asks for besides toolkits."""
+    desired = nothing()
     target = _table(top.get("target", {}), "target", ("gpu", "driver"))
     if gpu := ",".join(_texts(target, "gpu")):
         parse_capabilities(gpu)
-        wishes["gpu"] = gpu
+        desired["gpu"] = gpu
     if driver := _text(target, "driver"):
-        wishes["driver"] = driver
+        desired["driver"] = driver
     if top.get("optimizer") is False:
-        wishes["optimizer"] = False
+        desired["optimizer"] = False
     elif top.get("optimizer", True) is not True:
-        wishes["release"] = _text(top, "optimizer")
+        desired["release"] = _text(top, "optimizer")
     entries = top.get("builds", [])
     for entry in entries if isinstance(entries, list) else [entries]:
         build = _table(entry, "builds", ("source", "system", "options"))
         if not _text(build, "source"):
             raise _wrong("a build has no source", 'add source = "..." under [[builds]]')
         system = _choice(build, "system", SYSTEMS, "")
-        wishes.setdefault("builds", []).append(
-            Build(source=_text(build, "source"), system=system, options=_texts(build, "options"))
-        )
-    return wishes
+        desired["builds"].append(Build(source=_text(build, "source"), system=system, options=_texts(build, "options")))
+    return desired

@@ -66,3 +66,9 @@ def cuda_pin(folder: Path) -> Version:
             if match := re.search(pattern, line, re.IGNORECASE):
                 return parse_cuda(match[1])
     return ()
+
+
+def files_read(folder: Path) -> list[Path]:
+    """Return every file whose presence or content can change the answers above."""
+    trainers = recipes.load("trainers")["trainer"]
+    return [folder / name for name in sorted({name for entry in trainers for name in entry["marks"] + entry["pins"]})]

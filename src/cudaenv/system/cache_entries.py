@@ -78,6 +78,7 @@ def scratch(purpose: str) -> Iterator[Path]:
 
 def lock(name: str, what: str = "the package cache") -> AbstractContextManager[None]:
     """Keep other processes from making the same entry."""
+    (dirs.cache_dir() / "locks").mkdir(parents=True, exist_ok=True)
     return locks.held(dirs.cache_dir() / "locks" / name, what)
 
 

@@ -1,10 +1,13 @@
-"""File changes that are whole or absent, whenever the process dies."""
+"""Reading, comparing and replacing files. A replacement is whole or absent, whenever the process dies."""
 
 from __future__ import annotations
 
+import errno
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 TEMPORARY = ".cudaenv-tmp"
@@ -40,68 +43,99 @@ def write(path: Path, content: bytes | str, mode: int | None = None) -> bool:
     return True
 
 
-def symlink(path: Path, target: str) -> bool:
-    if path.is_symlink() and os.readlink(path) == target:
-        return False
-    with replacing(path) as temporary:
-        temporary.symlink_to(target)
-    return True
+def checksum(content: bytes) -> str:
+    """Return a short value that tells whether content has changed."""
+    return f"{len(content)}:{zlib.crc32(content):08x}"
+
+
+def checksum_of(path: str | Path) -> str:
+    """Return `checksum` of a file's content."""
+    size = crc = 0
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+    return f"{size}:{crc:08x}"
+
+
+def sha256_of(path: str | Path) -> str:
+    import hashlib
+
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def link_or_copy(source: Path, path: Path) -> None:
-    from cudaenv.inside import startup
-
+    """Make the new name `path` for the file or link `source`: a hard link where possible, else a copy."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    startup.put(str(path), str(source.resolve()))
+    try:
+        os.link(source, path, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(source, path, follow_symlinks=False)
+
+
+def move(source: Path, path: Path) -> None:
+    """Rename `source` over `path`. Between file systems, `path` still appears whole or not at all."""
+    try:
+        os.replace(source, path)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with replacing(path) as temporary:
+            if is_folder(source):
+                shutil.copytree(source, temporary, symlinks=True)
+            else:
+                shutil.copy2(source, temporary, follow_symlinks=False)
+            copy_owner(source, temporary)
+        remove(source)
+
+
+def copy_owner(source: Path, path: Path) -> None:
+    """Give `path` the owner and group of `source`, as far as this user may."""
+    status = source.lstat()
+    for owner in (-1, status.st_uid):
+        with suppress(OSError):
+            os.chown(path, owner, status.st_gid, follow_symlinks=False)
+
+
+def is_folder(path: str | Path) -> bool:
+    """Return whether `path` is a folder, and not a link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def is_copy_of(path: Path, original: Path) -> bool:
+    """Return whether `path` holds nothing that `original` lacks. Links are followed."""
+    import filecmp
+
+    if path.is_dir():
+        return original.is_dir() and all(is_copy_of(path / name, original / name) for name in listdir(path))
+    if not path.is_file():
+        return os.path.lexists(original)
+    return original.is_file() and (path.samefile(original) or filecmp.cmp(path, original, shallow=False))
 
 
 def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        import shutil
-
+    if is_folder(path):
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
-def mirror(root: Path, entries: dict[str, str | bytes], always: Iterable[str]) -> bool:
-    """Make `root` hold exactly `entries`: a str is a link's target, bytes are an executable file's content.
-    The folders `always` exist even when empty.
-
-    Entries change one by one, so a program that is using the folder never finds a lasting one missing.
-    Return whether anything changed.
-    """
-    base = os.fspath(root)
-    present: set[str] = set()
-    folders = {*always, *map(os.path.dirname, entries)}
-    changed = False
-    for name, is_folder in _walk(base, "", lambda name: any((f + "/").startswith(name + "/") for f in folders)):
-        if name in entries and not is_folder:
-            present.add(name)
+def walk(
+    folder: str | Path, skip: Callable[[str], bool] = lambda name: False, inner: str = ""
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield the files and links under `folder`, with their relative names. Python's bytecode is left out."""
+    with os.scandir(folder) as scan:
+        entries = list(scan)
+    for entry in entries:
+        if entry.name == "__pycache__" or skip(inner + entry.name):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from walk(entry.path, skip, f"{inner}{entry.name}/")
         else:
-            remove(root / name)
-            changed = True
-    for folder in folders:
-        os.makedirs(f"{base}/{folder}", exist_ok=True)
-    for name, entry in entries.items():
-        if isinstance(entry, bytes):
-            changed |= write(root / name, entry, 0o755)
-        elif name in present:
-            changed |= symlink(root / name, entry)
-        else:
-            os.symlink(entry, f"{base}/{name}")
-            changed = True
-    return changed
-
-
-def _walk(base: str, folder: str, enter: Callable[[str], bool]) -> Iterator[tuple[str, bool]]:
-    for name in listdir(f"{base}/{folder}"):
-        path = f"{base}/{folder}{name}"
-        is_folder = not os.path.islink(path) and os.path.isdir(path)
-        if is_folder and enter(folder + name):
-            yield from _walk(base, f"{folder}{name}/", enter)
-        else:
-            yield folder + name, is_folder
+            yield inner + entry.name, entry
 
 
 def listdir(folder: str | Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -30,23 +31,37 @@ def _try_flock(descriptor: int, kind: int) -> bool | None:
 def held(path: Path, what: str, wait: bool = True) -> Iterator[None]:
     """Hold the lock file `path`. If another process has it, say so and wait, or raise Busy.
 
-    A free lock is taken without filelock, since importing that takes longer than all of `cudaenv use`.
+    Raise FileNotFoundError if its folder is not there, or the holder that we waited for has removed the file.
+    flock is called directly, since importing filelock takes longer than all of `cudaenv use`.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         taken = _try_flock(file.fileno(), fcntl.LOCK_EX)
-        if taken and os.fstat(file.fileno()).st_nlink:
+        if taken is False:
+            if not wait:
+                raise Busy
+            _announce(what)
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if taken is not None:
+            if not os.fstat(file.fileno()).st_nlink:
+                raise FileNotFoundError(errno.ENOENT, "The lock file was removed", str(path))
             yield
             return
+    with _held_by_marker(path.with_name(f"{path.name}.owner"), what, wait):
+        yield
+
+
+@contextmanager
+def _held_by_marker(marker: Path, what: str, wait: bool) -> Iterator[None]:
+    """Hold a lock without flock. filelock breaks the marker of a dead process on this machine."""
     import filelock
 
-    lock = filelock.SoftFileLock(f"{path}.owner") if taken is None else filelock.FileLock(path)
+    lock = filelock.SoftFileLock(marker)
     try:
-        lock.acquire(timeout=0.2 if taken is None else 0)  # the marker of a dead process takes a second try
+        lock.acquire(timeout=0.2)
     except filelock.Timeout:
         if not wait:
             raise Busy from None
-        _announce(what, Path(lock.lock_file) if taken is None else None)
+        _announce(what, marker)
         lock.acquire(poll_interval=0.02)
     try:
         yield

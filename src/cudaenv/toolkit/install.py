@@ -11,8 +11,8 @@ from cudaenv import events
 from cudaenv.conda import cache, fetch, linking
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
+from cudaenv.model.desired import Package
 from cudaenv.model.prefix import Prefix
-from cudaenv.model.state import Package
 from cudaenv.system import cache_entries, dirs, files
 from cudaenv.system.files import human_size
 from cudaenv.toolkit import labels
@@ -30,26 +30,25 @@ CUDNN_NOTICE = "cuDNN has its own agreement: https://docs.nvidia.com/deeplearnin
 
 
 class Cost(NamedTuple):
-    missing: list[Package]  # not in the cache
-    download: int
+    download_bytes: int
     cache_bytes: int
     prefix_bytes: int  # zero where hard links serve
 
 
-def cost(prefix: Prefix, packages: list[Package]) -> Cost:
-    missing = [package for package in packages if not cache.held_sha256(package)]
-    download = sum(package["size"] for package in missing)
-    largest = max((package["size"] for package in missing), default=0)
+def cost(client: Client, prefix: Prefix, packages: list[Package]) -> Cost:
+    """Estimate the bytes that installing `packages` downloads, and takes on each disk."""
+    missing = [package["size"] for package in packages if not client.has_cached(package)]
     linked = _device(prefix.root) == _device(dirs.cache_dir())
     copied = 0 if linked else sum(package["size"] for package in packages)
-    return Cost(missing, download, int(download * UNPACKED) + largest, int(copied * UNPACKED))
+    return Cost(sum(missing), int(sum(missing) * UNPACKED) + max(missing, default=0), int(copied * UNPACKED))
 
 
 def _device(path: Path) -> int:
     return files.nearest_existing(path).stat().st_dev
 
 
-def check_room(prefix: Prefix, needs: Cost) -> None:
+def check_room(prefix: Prefix, costs: list[Cost]) -> None:
+    needs = Cost(*map(sum, zip(Cost(0, 0, 0), *costs, strict=True)))
     for path, size, hint in (
         (dirs.cache_dir(), needs.cache_bytes, "or set CUDAENV_CACHE_DIR to a larger disk"),
         (prefix.path, needs.prefix_bytes, "or set CUDAENV_CACHE_DIR to the prefix's disk, so that files are shared"),
@@ -59,7 +58,7 @@ def check_room(prefix: Prefix, needs: Cost) -> None:
             raise CudaenvError(
                 "no-space",
                 f"not enough disk space for {path}",
-                f"free some (`cudaenv cache prune`), choose a smaller --profile, {hint}",
+                f"free some (`cudaenv cache prune`, `cudaenv undo --forget`), choose a smaller --profile, {hint}",
                 f"about {human_size(size)} is needed and {human_size(free)} is free",
             )
 
@@ -80,38 +79,51 @@ def download(client: Client, missing: list[Package]) -> None:
     fetch.fill(client.web, missing, lambda package: fetch.locations(client.web, folder_urls(package), package))
 
 
-def link(client: Client, packages: list[Package], missing: list[Package], staging: Path, final: Path) -> None:
-    """Download what is `missing`, link `packages` into `staging`, and fill in each one's sha256."""
-    with cache_entries.in_use():
-        client.start()
-        # A prune may have come between the plan and the lease.
-        missing = [p for p in packages if p in missing or not (cache.entry(p) / cache.MANIFEST).exists()]
-        if missing:
-            download(client, missing)
-        with events.listener.step(f"Linking {len(packages)} packages"):
-            for package in packages:
-                cache.make_read_only(cache.entry(package))
-            client.link(linking.groups(packages), staging, final)
+def link(client: Client, packages: list[Package], staging: Path, final: Path, verify: bool = False) -> None:
+    """Link `packages` into `staging`, downloading what the cache lacks, and fill in each one's sha256.
+
+    With `verify`, the cached files are hashed first.
+    """
+    client.start()
+    client.hold_cache()
+    for package in packages if verify else ():
+        with cache_entries.lock(cache.key(package)):
+            if cache.is_ours(entry := cache.entry(package)) and not cache.intact(entry, thorough=True):
+                cache.discard(entry)
+    if missing := [package for package in packages if not client.has_cached(package, recheck=verify)]:
+        download(client, missing)
+    with events.listener.step(f"Linking {len(packages)} packages"):
         for package in packages:
-            package["sha256"] = cache.recorded_sha256(package)
+            cache.make_read_only(cache.entry(package))
+        client.link(linking.groups(packages), staging, final)
+    for package in packages:
+        package["sha256"] = cache.recorded_sha256(package)
 
 
-def stage(client: Client, prefix: Prefix, minor: str, packages: list[Package], needs: Cost) -> None:
-    """Make a finished toolkit folder for `folders.arrange` to rename into place."""
-    staging = prefix.root / "toolkits" / f".new-{minor}"
-    if packages and len(os.fsencode(prefix.toolkit(minor))) > PLACEHOLDER:
-        message = f"the path {prefix.toolkit(minor)} is longer than the {PLACEHOLDER} bytes that conda packages allow"
+def check_path_length(folder: Path) -> None:
+    if len(os.fsencode(folder)) > PLACEHOLDER:
+        message = f"the path {folder} is longer than the {PLACEHOLDER} bytes that conda packages allow"
         raise CudaenvError("bad-prefix", message, "choose a shorter --prefix")
-    try:
-        files.remove(staging)
-        staging.mkdir(parents=True)
-        if packages:
-            if needs.prefix_bytes:
-                events.listener.note("The cache is on another file system than the prefix, so files are copied")
-            link(client, packages, needs.missing, staging, prefix.toolkit(minor))
-            if not (staging / "targets").exists() and not os.path.lexists(staging / "lib64"):
-                (staging / "lib64").symlink_to("lib")  # where the flat layout's nvcc, and CMake after it, look
-        (staging / IDENTITY).write_text(identity(minor, packages))
-    except BaseException:
-        files.remove(staging)
-        raise
+
+
+def fill_folder(client: Client, minor: str, packages: list[Package], staging: Path, final: Path, damage: str) -> None:
+    """Make a toolkit's folder at `staging`, for use once it is renamed to `final`.
+
+    Damage to a shared file has reached the cache too, so after `damage` that is verified.
+    """
+    staging.mkdir()
+    if packages:
+        link(client, packages, staging, final, verify=bool(damage))
+        if not (staging / "targets").exists() and not os.path.lexists(staging / "lib64"):
+            (staging / "lib64").symlink_to("lib")  # where the flat layout's nvcc, and CMake after it, look
+    (staging / IDENTITY).write_text(identity(minor, packages))
+
+
+def fill_in_hashes(client: Client, prefix: Prefix, packages: list[Package]) -> None:
+    """Give each package its sha256, downloading those that the cache lacks."""
+    client.hold_cache()
+    check_room(prefix, [cost(client, prefix, packages)._replace(prefix_bytes=0)])
+    if missing := [package for package in packages if not client.has_cached(package)]:
+        download(client, missing)
+    for package in packages:
+        package["sha256"] = cache.recorded_sha256(package)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from cudaenv.conda.client import Unsolvable
 from cudaenv.errors import CudaenvError
+from cudaenv.model.desired import Package
 from cudaenv.model.prefix import Prefix
-from cudaenv.model.state import Package
 from cudaenv.model.versions import numbers
 from cudaenv.probe import copies, elf, loader
 from cudaenv.probe.python import Env

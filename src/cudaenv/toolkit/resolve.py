@@ -13,10 +13,9 @@ from cudaenv.conda.client import Client, Unsolvable
 from cudaenv.conda.index import Index
 from cudaenv.errors import CudaenvError
 from cudaenv.model import recipes, releases
+from cudaenv.model.desired import FORGE, NVIDIA, Package, Toolkit, is_usable, minor_of
 from cudaenv.model.platform import PLATFORM
-from cudaenv.model.state import Package, Toolkit, is_usable
-from cudaenv.model.versions import dotted, numbers
-from cudaenv.model.wants import FORGE, NVIDIA, Request
+from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.probe import compiler, machine
 from cudaenv.toolkit import labels, nccl
 
@@ -49,8 +48,9 @@ def lacks_compiler(toolkit: Toolkit) -> bool:
     )
 
 
-def resolve(client: Client, request: Request) -> Toolkit:
-    found = Found("", request.minor, [])
+def resolve(client: Client, request: Toolkit) -> Toolkit:
+    """Return the toolkit with its version, source and exact packages filled in."""
+    found = Found("", minor_of(request), [])
     if _specs(request, "required"):
         found = _from_labels(client, request) or _from_channel(client, request)
     packages = found.packages + _companions(client, request, found.packages)
@@ -58,26 +58,22 @@ def resolve(client: Client, request: Request) -> Toolkit:
         if not is_usable(package):
             message = f"{package['channel']} lists {package['filename']!r} with an unusable name or no hash"
             raise CudaenvError("bad-index", message, "use another --channel, or report it to this one's owner")
-    return Toolkit(
-        requested=dotted(request.version),
-        version=found.version,
-        profile=request.profile,
-        extras=list(request.extras),
-        needed=list(request.needed),
-        channel=client.channels.name(request.channel),
-        source=found.source,
-        packages=packages,
-    )
+    channel = client.channels.name(request["channel"])
+    return request | {"channel": channel, "version": found.version, "source": found.source, "packages": packages}
 
 
-def _specs(request: Request, kind: str) -> list[str]:
-    profile = recipes.load("toolkits")["profile"].get(request.profile, {})
-    needed = [spec for spec in request.needed if not is_extra(spec)] if kind != "optional" else []
+def _asked(request: Toolkit) -> Version:
+    return numbers(request["requested"])
+
+
+def _specs(request: Toolkit, kind: str) -> list[str]:
+    profile = recipes.load("toolkits")["profile"].get(request["profile"], {})
+    needed = [spec for spec in request["needed"] if not is_extra(spec)] if kind != "optional" else []
     return [*profile.get(kind, []), *needed]
 
 
 def _solve_toolkit(
-    client: Client, request: Request, channels: list[list[Index]], required: list[str], optional: list[str]
+    client: Client, request: Toolkit, channels: list[list[Index]], required: list[str], optional: list[str]
 ) -> list[Package]:
     data = recipes.load("toolkits")["packages"]
     provided = {
@@ -86,9 +82,9 @@ def _solve_toolkit(
         PLATFORM.sysroot_package: dotted(machine.glibc()),
     }
     from_labels = labels.version_of(channels[0][0].channel)  # then the labels hold the minor
-    pins = [f"{name} {request.minor}.*" for name in (["cuda-version"] if from_labels else data["tracking"])]
+    pins = [f"{name} {minor_of(request)}.*" for name in (["cuda-version"] if from_labels else data["tracking"])]
     packages, depends = client.solve(channels, required, optional, pins, provided)
-    if "://" not in request.channel:
+    if "://" not in request["channel"]:
         return packages
     # NVIDIA's metapackages up to 12.4 give each part a floor and no ceiling. Within one minor's labels that is safe.
     # A mirror may hold many releases, and there the metapackage's floor, the lowest, tells which version belongs.
@@ -102,17 +98,17 @@ def virtual_packages() -> dict[str, str]:
     return {"__unix": "0", "__linux": dotted(numbers(os.uname().release)[:2]), "__glibc": dotted(machine.glibc())}
 
 
-def _from_labels(client: Client, request: Request) -> Found | None:
-    if request.channel not in ("", NVIDIA):
+def _from_labels(client: Client, request: Toolkit) -> Found | None:
+    if request["channel"] not in ("", NVIDIA):
         return None
-    present = labels.discover(client, request.version)
-    chosen = max((label for label in present if label[: len(request.version)] == request.version), default=None)
+    present = labels.discover(client, _asked(request))
+    chosen = max((label for label in present if label[: len(_asked(request))] == _asked(request)), default=None)
     if chosen is None:
-        missing = f"NVIDIA's channel has no label for CUDA {dotted(request.version)}"
-        if request.channel:
+        missing = f"NVIDIA's channel has no label for CUDA {dotted(_asked(request))}"
+        if request["channel"]:
             near = f"it has {', '.join(map(dotted, sorted(present)))}" if present else ""
             raise CudaenvError("unavailable", missing, "choose another version, or --channel conda-forge", near)
-        events.listener.warn(f"{missing}; trying conda-forge's {request.minor} packages")
+        events.listener.warn(f"{missing}; trying conda-forge's {minor_of(request)} packages")
         return None
     channels = [present[label] for label in labels.nearest_first(chosen, list(present))]
     names = {name for indexes in channels for index in indexes for name in index.names()}
@@ -123,34 +119,34 @@ def _from_labels(client: Client, request: Request) -> Found | None:
                 packages = _solve_toolkit(client, request, channels, wanted[0] + wanted[1], [])
                 return Found(NVIDIA, dotted(chosen), packages)
         packages = _solve_toolkit(client, request, [*channels, client.indexes(FORGE)], *wanted)
-        if strays := _strays(packages):
-            raise Unsolvable(f"no label of {request.minor} has a fitting {', '.join(strays)}")
+        if strays := _parts_from_forge(packages):
+            raise Unsolvable(f"no label of {minor_of(request)} has a fitting {', '.join(strays)}")
     except Unsolvable as error:
-        message = f"NVIDIA's labels do not hold a complete CUDA {dotted(chosen)} ({request.profile})"
+        message = f"NVIDIA's labels do not hold a complete CUDA {dotted(chosen)} ({request['profile']})"
         hint = "try another patch release or --profile, or --channel conda-forge"
         raise CudaenvError("unsolvable", message, hint, str(error)) from None
     return Found(NVIDIA, dotted(chosen), packages)
 
 
-def _strays(packages: list[Package]) -> list[str]:
+def _parts_from_forge(packages: list[Package]) -> list[str]:
     """Parts of the toolkit that the solver took from conda-forge. cuda-version holds no files."""
     return [p["name"] for p in packages if p["channel"] == FORGE and is_cuda(p["name"]) and p["name"] != "cuda-version"]
 
 
-def _attempts(request: Request) -> Iterator[tuple[list[str], list[str]]]:
+def _attempts(request: Toolkit) -> Iterator[tuple[list[str], list[str]]]:
     """Required and optional specs to try on a channel that holds many releases, best first."""
     whole = [name for name in _specs(request, "required") if name.startswith(("cuda-libraries", "cuda-toolkit"))]
     optional = _specs(request, "optional")
-    for version in dict.fromkeys([dotted(request.version), request.minor]):
+    for version in dict.fromkeys([dotted(_asked(request)), minor_of(request)]):
         yield [*_specs(request, "required"), *(f"{name} {version}.*" for name in whole)], optional
-        if request.version[0] == 11:
+        if _asked(request)[0] == 11:
             yield [f"cudatoolkit {version}.*"], []
-    if request.version[0] > 11 and request.profile != "needed" and (parts := _specs(request, "parts")):
+    if _asked(request)[0] > 11 and request["profile"] != "needed" and (parts := _specs(request, "parts")):
         yield parts, optional
 
 
-def _from_channel(client: Client, request: Request) -> Found:
-    source = client.channels.name(request.channel or FORGE)
+def _from_channel(client: Client, request: Toolkit) -> Found:
+    source = client.channels.name(request["channel"] or FORGE)
     indexes = client.indexes(source)
     if not indexes:
         hint = "check --channel, and that your conda mirror carries it"
@@ -160,7 +156,7 @@ def _from_channel(client: Client, request: Request) -> Found:
         channels = [indexes, *map(client.indexes, system)]
         for required, optional in _attempts(request):
             # Without cuda-version in the solution, nothing holds conda-forge's libraries at this minor.
-            anchor = ["cuda-version"] if request.version[0] > 11 else []
+            anchor = ["cuda-version"] if _asked(request)[0] > 11 else []
             try:
                 if source == FORGE:
                     packages = _solve_toolkit(client, request, channels, required + anchor, optional)
@@ -169,36 +165,38 @@ def _from_channel(client: Client, request: Request) -> Found:
             except Unsolvable as error:
                 problems.append(str(error))
                 continue
-            if source == FORGE or not _strays(packages):
+            if source == FORGE or not _parts_from_forge(packages):
                 return Found(source, _version(request, packages), packages)
     raise CudaenvError(
         "unavailable",
-        f"{source} has no CUDA {request.minor} ({request.profile})",
+        f"{source} has no CUDA {minor_of(request)} ({request['profile']})",
         "`cudaenv list --available` shows the known releases; another --channel or --profile may have it",
         problems[0] if problems else "",
     )
 
 
-def _version(request: Request, packages: list[Package]) -> str:
+def _version(request: Toolkit, packages: list[Package]) -> str:
     named = (p["version"] for p in packages if p["name"] in ("cuda-libraries", "cudatoolkit"))
-    version = next(named, request.minor)
-    if numbers(version)[: len(request.version)] != request.version:
-        events.listener.warn(f"this channel has no CUDA {dotted(request.version)}; using {version}")
+    version = next(named, minor_of(request))
+    if numbers(version)[: len(_asked(request))] != _asked(request):
+        events.listener.warn(f"this channel has no CUDA {dotted(_asked(request))}; using {version}")
     return version
 
 
-def _companions(client: Client, request: Request, toolkit: list[Package]) -> list[Package]:
+def _companions(client: Client, request: Toolkit, toolkit: list[Package]) -> list[Package]:
     """Extras and a host compiler from conda-forge. The toolkit counts as installed, so no second one comes along."""
-    specs = [*request.extras, *filter(is_extra, request.needed)]
+    specs = [*request["extras"], *filter(is_extra, request["needed"])]
     pins = []
-    if has_nvcc(toolkit) and not compiler.accepted(request.version):
-        specs.append(f"{PLATFORM.compiler_package} <{releases.facts(request.version)['gcc'] + 1}")
+    if has_nvcc(toolkit) and not compiler.accepted(_asked(request)):
+        specs.append(f"{PLATFORM.compiler_package} <{releases.facts(_asked(request))['gcc'] + 1}")
         # Programs linked against a newer glibc than the machine's would not start on it.
-        newest = min(machine.glibc(), numbers(releases.major_facts(request.version[0]).get("glibc", "99")))
+        newest = min(machine.glibc(), numbers(releases.major_facts(_asked(request)[0]).get("glibc", "99")))
         pins.append(f"{PLATFORM.sysroot_package} <={dotted(newest)}")
     if not specs:
         return []
-    provided = dict.fromkeys(["cuda-version", "cudatoolkit", "cuda-cudart", "cuda-nvrtc", "libcublas"], request.minor)
+    provided = dict.fromkeys(
+        ["cuda-version", "cudatoolkit", "cuda-cudart", "cuda-nvrtc", "libcublas"], minor_of(request)
+    )
     provided.update(virtual_packages(), **{package["name"]: package["version"] for package in toolkit})
     channels = [client.indexes(FORGE)]
 
@@ -209,7 +207,7 @@ def _companions(client: Client, request: Request, toolkit: list[Package]) -> lis
     try:
         packages = client.solve(channels, narrowed, [], pins, provided).packages
     except Unsolvable as error:
-        message = f"conda-forge has no {' and '.join(specs)} for CUDA {request.minor}"
+        message = f"conda-forge has no {' and '.join(specs)} for CUDA {minor_of(request)}"
         raise CudaenvError(
             "unavailable", message, "ask for another version with --with, or leave it out", str(error)
         ) from None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from cudaenv.doctor.checks import building, driver, extensions, hooks, libraries, optimizer, torch
 from cudaenv.doctor.finding import SEVERITIES, Finding
-from cudaenv.doctor.scene import Scene
+from cudaenv.doctor.inspection import Inspection
 
 
-def run(scene: Scene) -> list[Finding]:
+def run(inspection: Inspection) -> list[Finding]:
     modules = (driver, torch, hooks, libraries, optimizer, extensions, building)
-    found = {(finding.id, finding.message): finding for module in modules for finding in module.check(scene)}
+    found = {(finding.id, finding.message): finding for module in modules for finding in module.check(inspection)}
     return sorted(found.values(), key=lambda finding: SEVERITIES.index(finding.severity))

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cudaenv.doctor.finding import ERROR, FIX, HARMLESS, WARNING, Finding
-from cudaenv.doctor.scene import Scene
+from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding, fixable
+from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import releases
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import dotted, driver_text, numbers
@@ -23,27 +23,27 @@ def _text(path: Path) -> str:
     return path.read_text(errors="replace").strip() if os.path.isfile(path) and os.access(path, os.R_OK) else ""
 
 
-def check(scene: Scene) -> Iterator[Finding]:
-    driver = scene.loaded.find(PLATFORM.driver_library, None)
-    yield from _which_library(scene, driver)
-    machine = scene.machine
-    if scene.cuda and not machine.runs(scene.cuda[0]):
-        newest, floor = releases.newest_major(machine.driver), releases.major_facts(scene.cuda[0])["driver"]
+def check(inspection: Inspection) -> Iterator[Finding]:
+    driver = inspection.loaded.find(PLATFORM.driver_library, None)
+    yield from _which_library(inspection, driver)
+    machine = inspection.machine
+    if inspection.cuda and not machine.runs(inspection.cuda[0]):
+        newest, floor = releases.newest_major(machine.driver), releases.major_facts(inspection.cuda[0])["driver"]
         fix = f"update the driver to {floor} or newer" + (f", or install a torch for CUDA {newest}" if newest else "")
         message = (
-            f"torch is built for CUDA {dotted(scene.cuda)}, which driver {driver_text(machine.driver)} cannot run."
+            f"torch is built for CUDA {dotted(inspection.cuda)}, which driver {driver_text(machine.driver)} cannot run."
         )
-        yield Finding("driver-too-old", ERROR, message, [f"CUDA {scene.cuda[0]} needs driver {floor}"], fix)
+        yield Finding("driver-too-old", ERROR, message, [f"CUDA {inspection.cuda[0]} needs driver {floor}"], fix)
     if not machine.described:
-        yield from _uvm(scene) if machine.gpus else _why_no_gpu(scene, driver)
+        yield from _uvm(inspection) if machine.gpus else _why_no_gpu(inspection, driver)
 
 
-def _which_library(scene: Scene, driver: Object | None) -> Iterator[Finding]:
-    for found in filter(None, (driver, scene.loaded.find("libcuda.so", None))):
+def _which_library(inspection: Inspection, driver: Object | None) -> Iterator[Finding]:
+    for found in filter(None, (driver, inspection.loaded.find("libcuda.so", None))):
         if "/stubs/" in os.path.realpath(found.path):
             yield Finding(
                 "stub-driver",
-                ERROR if found is driver or scene.machine.gpus else WARNING,
+                ERROR if found is driver or inspection.machine.gpus else WARNING,
                 "A toolkit's stub would be loaded in place of the driver.",
                 [f"{os.path.basename(found.path)} resolves to {found.path}, through {found.via}"],
                 f"remove {found.entry} from {found.via}; stubs belong in LIBRARY_PATH only",
@@ -51,28 +51,28 @@ def _which_library(scene: Scene, driver: Object | None) -> Iterator[Finding]:
             return
     real = os.path.realpath(driver.path) if driver else ""
     library = numbers(real.rpartition("libcuda.so.")[2])
-    module = re.search(r"\s(\d{3}\.[\d.]+)\s", _text(scene.root / "proc/driver/nvidia/version"))
+    module = re.search(r"\s(\d{3}\.[\d.]+)\s", _text(inspection.root / "proc/driver/nvidia/version"))
     loaded = numbers(module[1]) if module else ()
     evidence = [f"libcuda.so.1 is {real}", f"the kernel module is {module[1] if module else 'unknown'}"]
     if driver and "compat" in real:
-        consumer = any(CONSUMER_CARDS.search(gpu.name) for gpu in scene.machine.gpus)
+        consumer = any(CONSUMER_CARDS.search(gpu.name) for gpu in inspection.machine.gpus)
         if loaded and (library < loaded or (consumer and library != loaded)):
             message = "A forward-compatibility libcuda hides the driver, and does not work with this GPU or driver."
             yield Finding("compat-driver", ERROR, message, evidence, f"remove {driver.entry} from {driver.via}")
-    elif (len(library) > 1 and loaded and library != loaded) or "mismatch" in scene.machine.problem:
+    elif (len(library) > 1 and loaded and library != loaded) or "mismatch" in inspection.machine.problem:
         message = "The driver's libraries and its kernel module are of different versions."
         yield Finding(
             "driver-mismatch", ERROR, message, evidence, "reboot; if it stays, remove the duplicate driver packages"
         )
-    windows = scene.root / PLATFORM.wsl_folder[1:] / PLATFORM.driver_library
+    windows = inspection.root / PLATFORM.wsl_folder[1:] / PLATFORM.driver_library
     if windows.exists() and not (driver and "/wsl/" in driver.path + real):
         evidence = [f"libcuda.so.1 resolves to {real or 'nothing'}", f"Windows supplies {windows}"]
-        yield Finding("wsl-driver", ERROR, "WSL's driver is not the libcuda that would be loaded.", evidence, FIX)
+        yield fixable("wsl-driver", ERROR, "WSL's driver is not the libcuda that would be loaded.", evidence)
 
 
-def _uvm(scene: Scene) -> Iterator[Finding]:
+def _uvm(inspection: Inspection) -> Iterator[Finding]:
     try:
-        os.close(os.open(scene.root / "dev/nvidia-uvm", os.O_RDWR))
+        os.close(os.open(inspection.root / "dev/nvidia-uvm", os.O_RDWR))
     except OSError as error:
         if error.errno == errno.EIO:
             message = "The nvidia_uvm module is stuck, as it often is after a suspend."
@@ -80,8 +80,8 @@ def _uvm(scene: Scene) -> Iterator[Finding]:
             yield Finding("uvm-stuck", ERROR, message, [f"/dev/nvidia-uvm: {error.strerror}"], fix)
 
 
-def _why_no_gpu(scene: Scene, driver: Object | None) -> Iterator[Finding]:
-    root, machine = scene.root, scene.machine
+def _why_no_gpu(inspection: Inspection, driver: Object | None) -> Iterator[Finding]:
+    root, machine = inspection.root, inspection.machine
     devices = (root / "sys/bus/pci/devices").glob("*")
     cards = [
         d.name for d in devices if _text(d / "vendor") == NVIDIA_VENDOR and _text(d / "class")[:4] == DISPLAY_CLASS
@@ -91,12 +91,16 @@ def _why_no_gpu(scene: Scene, driver: Object | None) -> Iterator[Finding]:
     if "mismatch" in machine.problem:
         return
     if machine.hidden:
-        evidence = [f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES')}"]
+        evidence = [f"CUDA_VISIBLE_DEVICES={inspection.snapshot.variables.get('CUDA_VISIBLE_DEVICES')}"]
         yield Finding("no-gpu-here", WARNING, "Every GPU is hidden from CUDA.", evidence, "unset CUDA_VISIBLE_DEVICES")
     elif (
         container
         and not driver
-        and (cards or (root / "proc/driver/nvidia").exists() or os.environ.get("NVIDIA_VISIBLE_DEVICES"))
+        and (
+            cards
+            or (root / "proc/driver/nvidia").exists()
+            or inspection.snapshot.variables.get("NVIDIA_VISIBLE_DEVICES")
+        )
     ):
         message = "This container was given no GPU. That is normal while an image is built."
         fix = "docker run --gpus all, with the NVIDIA Container Toolkit on the host; install no driver in the image"

@@ -12,7 +12,7 @@ from pathlib import Path
 from cudaenv.doctor.checks.libraries import unmet
 from cudaenv.doctor.checks.torch import device_code, pip
 from cudaenv.doctor.finding import ERROR, WARNING, Finding
-from cudaenv.doctor.scene import Scene
+from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import libraries
 from cudaenv.probe import elf, python, resolution
 from cudaenv.probe.python import Env
@@ -23,8 +23,8 @@ TORCH_LIBRARY = re.compile(r"lib(c10|torch)\w*\.so")
 OPTIONAL = re.compile(r"providers_tensorrt|libtorio_ffmpeg|libtorchcodec|torchaudio_ffmpeg")
 
 
-def check(scene: Scene) -> Iterator[Finding]:
-    env = scene.env
+def check(inspection: Inspection) -> Iterator[Finding]:
+    env = inspection.env
     if env is None:
         return
 
@@ -36,18 +36,19 @@ def check(scene: Scene) -> Iterator[Finding]:
             else set()
         )
 
-    for path in scene.extensions:
+    for path in inspection.extensions:
         needed = resolution.needed(path)
-        package = scene.short(path).partition("/")[0].partition(".")[0]
+        package = inspection.short(path).partition("/")[0].partition(".")[0]
         uses_torch = env.torch and any(map(TORCH_LIBRARY.fullmatch, needed))
         if OPTIONAL.search(path.name) or not (uses_torch or libraries.known().keys() & set(needed)):
             continue
-        before = len(scene.loaded.missing)
-        scene.loaded.dlopen(path)
-        found = list(unmet(scene, scene.loaded, scene.loaded.missing[before:], path))
+        before = len(inspection.loaded.missing)
+        inspection.loaded.dlopen(path)
+        found = list(unmet(inspection, inspection.loaded, inspection.loaded.missing[before:], path))
         if package == "onnxruntime":  # it carries on with the CPU, which is right where there is no GPU
             found = [
-                finding._replace(severity=ERROR if scene.machine.gpus or env.cuda else WARNING) for finding in found
+                finding._replace(severity=ERROR if inspection.machine.gpus or env.cuda else WARNING)
+                for finding in found
             ]
         yield from found
         if uses_torch:
@@ -62,12 +63,12 @@ def check(scene: Scene) -> Iterator[Finding]:
             ):
                 absent = absent and absent - exported(name)
             if absent := {symbol for symbol in absent if not _sibling_has(path, needed, symbol)}:
-                yield _mismatch(scene, env, package, f"{scene.short(path)} needs {min(absent)}")
+                yield _mismatch(inspection, env, package, f"{inspection.short(path)} needs {min(absent)}")
         # Some packages keep kernels for newer GPUs in files of their own, and load them only there.
         severity = ERROR if uses_torch and "sm" not in path.name else WARNING
-        for finding in device_code(scene, path, package, "cudaenv build SOURCE"):
+        for finding in device_code(inspection, path, package, "cudaenv build SOURCE"):
             yield finding._replace(severity=severity)
-    yield from _build_records(scene, env)
+    yield from _build_records(inspection, env)
 
 
 def _sibling_has(path: Path, needed: tuple[str, ...], symbol: str) -> bool:
@@ -75,22 +76,22 @@ def _sibling_has(path: Path, needed: tuple[str, ...], symbol: str) -> bool:
     return any(symbol in elf.symbols(sibling).defined for sibling in siblings if sibling.is_file())
 
 
-def _mismatch(scene: Scene, env: Env, package: str, evidence: str) -> Finding:
+def _mismatch(inspection: Inspection, env: Env, package: str, evidence: str) -> Finding:
     assert env.torch
     name = package.removesuffix("_2_cuda").replace("_", "-")
-    fix = f"{pip(scene)} install --no-cache-dir --upgrade {name} torch=={env.torch.version.partition('+')[0]}"
+    fix = f"{pip(inspection)} install --no-cache-dir --upgrade {name} torch=={env.torch.version.partition('+')[0]}"
     return Finding(
         "ext-abi-mismatch", ERROR, f"{package} was built for another torch than {env.torch.version}.", [evidence], fix
     )
 
 
-def _build_records(scene: Scene, env: Env) -> Iterator[Finding]:
+def _build_records(inspection: Inspection, env: Env) -> Iterator[Finding]:
     """What torchvision and xformers record of their builds, and check for themselves at import."""
     for site in env.sites if env.torch and env.cuda else []:
         version = python.assigned(site / "torchvision/version.py", "__version__")
         if ((tag := re.search(r"\+cu(\d\d)", version)) and int(tag[1]) != env.cuda[0]) or version.endswith("+cpu"):
-            yield _mismatch(scene, env, "torchvision", f"torchvision is {version}")
+            yield _mismatch(inspection, env, "torchvision", f"torchvision is {version}")
         with suppress(OSError, ValueError, KeyError, TypeError):
             built = json.loads((site / "xformers/cpp_lib.json").read_bytes())["version"]
             if built["cuda"] // 100 != env.cuda[0]:
-                yield _mismatch(scene, env, "xformers", f"it was built for torch {built['torch']}")
+                yield _mismatch(inspection, env, "xformers", f"it was built for torch {built['torch']}")

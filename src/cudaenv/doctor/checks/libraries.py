@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from cudaenv.activation import variables
-from cudaenv.doctor.finding import ERROR, FIX, WARNING, Finding
-from cudaenv.doctor.scene import Scene
+from cudaenv.doctor.finding import ERROR, WARNING, Finding, fixable
+from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import libraries
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import numbers
@@ -22,53 +23,63 @@ FIRST_TORCH_PRELOADING_JITLINK = (2, 6)
 RC_FILES = ("~/.bashrc", "~/.bash_profile", "~/.profile", "~/.zshrc", "~/.config/fish/config.fish", "/etc/environment")
 
 
-def check(scene: Scene) -> Iterator[Finding]:
-    loaded = scene.loaded
-    yield from _cudnn(scene, loaded)
-    yield from _shadowed(scene, loaded)
-    yield from unmet(scene, loaded, loaded.missing)
-    if scene.env:
-        wanted = needs.tensorflow(scene.env)
+def check(inspection: Inspection) -> Iterator[Finding]:
+    loaded = inspection.loaded
+    yield from _cudnn(inspection, loaded)
+    yield from _shadowed(inspection, loaded)
+    yield from unmet(inspection, loaded, loaded.missing)
+    if inspection.env:
+        wanted = needs.tensorflow(inspection.env)
         absent = [
             Missing(name, str(by))
             for name, by in wanted.items()
-            if not loaded.find(name, None) and name not in scene.own
+            if not loaded.find(name, None) and name not in inspection.own
         ]
         # Without them TensorFlow carries on with the CPU, which is right where there is no GPU.
-        yield from (f._replace(severity=ERROR if scene.machine.gpus else WARNING) for f in unmet(scene, None, absent))
-        fatal = scene.cudnn_opens("driver")
-        asks = fatal or "triton" in scene.env.packages
+        yield from (
+            f._replace(severity=ERROR if inspection.machine.gpus else WARNING) for f in unmet(inspection, None, absent)
+        )
+        fatal = inspection.cudnn_opens("driver")
+        asks = fatal or "triton" in inspection.env.packages
         if asks and loaded.find(PLATFORM.driver_library, None) and not loaded.find("libcuda.so", None):
             message = f"The driver has no libcuda.so, the name that {'cuDNN' if fatal else 'Triton'} asks for."
-            yield Finding("missing-dev-link", ERROR if fatal else WARNING, message, ["only libcuda.so.1 exists"], FIX)
-    yield from _unactivated(scene)
-    yield from _conda_leak(scene)
+            yield fixable("missing-dev-link", ERROR if fatal else WARNING, message, ["only libcuda.so.1 exists"])
+    yield from _unactivated(inspection)
+    yield from _conda_leak(inspection)
 
 
-def unmet(scene: Scene, loaded: Process | None, missing: list[Missing], by: Path | None = None) -> Iterator[Finding]:
+def unmet(
+    inspection: Inspection, loaded: Process | None, missing: list[Missing], by: Path | None = None
+) -> Iterator[Finding]:
     """Findings for CUDA libraries that are `missing`, and for system libraries too old for what is `loaded`."""
-    known = libraries.known(scene.cuda[0] if scene.cuda else 0)
+    known = libraries.known(inspection.cuda[0] if inspection.cuda else 0)
     wanted = [item for item in missing if item.name in known]
-    foreign = [item for item in wanted if scene.cuda and scene.cuda[0] not in known[item.name].majors]
+    foreign = [item for item in wanted if inspection.cuda and inspection.cuda[0] not in known[item.name].majors]
 
     def evidence(items: list[Missing]) -> list[str]:
-        notes = {item.name: f"{item.name}, needed by {scene.short(item.needed_by)}" for item in items}
+        notes = {item.name: f"{item.name}, needed by {inspection.short(item.needed_by)}" for item in items}
         return [
-            text + (f"; the env has {scene.short(scene.own[name])}" if name in scene.own else "")
+            text + (f"; the env has {inspection.short(inspection.own[name])}" if name in inspection.own else "")
             for name, text in notes.items()
         ][:4]
 
     if foreign:
-        package = scene.short(foreign[0].needed_by).partition("/")[0].partition(".")[0]
-        message = f"{package} is built for CUDA {max(known[foreign[0].name].majors)}, and torch for {scene.cuda[0]}."
+        package = inspection.short(foreign[0].needed_by).partition("/")[0].partition(".")[0]
+        message = (
+            f"{package} is built for CUDA {max(known[foreign[0].name].majors)}, and torch for {inspection.cuda[0]}."
+        )
         yield Finding(
-            "wrong-cuda-major", ERROR, message, evidence(foreign), f"install {package}'s build for CUDA {scene.cuda[0]}"
+            "wrong-cuda-major",
+            ERROR,
+            message,
+            evidence(foreign),
+            f"install {package}'s build for CUDA {inspection.cuda[0]}",
         )
     elif wanted:
-        message = f"{wanted[0].name} is out of the loader's reach."
-        yield Finding("runtime-lib-missing", ERROR, message, evidence(wanted), FIX)
+        message = f"{os.path.basename(wanted[0].needed_by)} needs {wanted[0].name}, which cannot be found."
+        yield fixable("runtime-lib-missing", ERROR, message, evidence(wanted), sorted({item.name for item in wanted}))
     for version, needer, provider in loaded.mismatches(by) if loaded else ():
-        said = [f"{scene.short(needer)} needs {version}; {provider.path} lacks it"]
+        said = [f"{inspection.short(needer)} needs {version}; {provider.path} lacks it"]
         if version.startswith("GLIBC_"):
             message = f"{os.path.basename(needer)} was built for a newer glibc."
             yield Finding(
@@ -84,28 +95,26 @@ def unmet(scene: Scene, loaded: Process | None, missing: list[Missing], by: Path
             yield Finding("glibcxx-too-old", ERROR, f"{os.path.basename(needer)} needs a newer libstdc++.", said, fix)
 
 
-def _cudnn(scene: Scene, loaded: Process) -> Iterator[Finding]:
+def _cudnn(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
     """cuDNN opens its own parts, and NVRTC, only when they are first used."""
-    name = next((name for name in ("libcudnn.so.9", "libcudnn.so.8") if name in scene.own), None)
-    cudnn = name and (loaded.names.get(name) or loaded.dlopen(scene.own[name]))
+    name = next((name for name in ("libcudnn.so.9", "libcudnn.so.8") if name in inspection.own), None)
+    cudnn = name and (loaded.names.get(name) or loaded.dlopen(inspection.own[name]))
     if not name or not cudnn:
         return
     known = libraries.known()
-    parts = {part: loaded.dlopen(part, cudnn) for part in scene.own if part in known and known[part].family == name}
+    parts = {
+        part: loaded.dlopen(part, cudnn) for part in inspection.own if part in known and known[part].family == name
+    }
     convolution = parts.get("libcudnn_cnn_infer.so.8")
-    if convolution and scene.cudnn_opens("nvrtc") and not loaded.find("libnvrtc.so", convolution):
-        nvrtc = [scene.short(path) for soname, path in scene.own.items() if soname.startswith("libnvrtc.so")]
+    if convolution and inspection.cudnn_opens("nvrtc") and not loaded.find("libnvrtc.so", convolution):
+        nvrtc = [inspection.short(path) for soname, path in inspection.own.items() if soname.startswith("libnvrtc.so")]
         evidence = [
-            f"{scene.short(convolution.path)} opens libnvrtc.so",
+            f"{inspection.short(convolution.path)} opens libnvrtc.so",
             f"the env has {nvrtc[0] if nvrtc else 'no NVRTC'}",
         ]
-        yield Finding(
-            "missing-dev-link",
-            ERROR,
-            "cuDNN will abort at the first convolution: it cannot find libnvrtc.so.",
-            evidence,
-            FIX,
-        )
+        message = "cuDNN will abort at the first convolution: it cannot find libnvrtc.so."
+        soname = libraries.main_soname("cuda-nvrtc", inspection.cuda[0] if inspection.cuda else 11)
+        yield fixable("missing-dev-link", ERROR, message, evidence, [soname] if soname else [])
 
 
 def _blame(found: Object) -> list[str]:
@@ -122,10 +131,10 @@ def _blame(found: Object) -> list[str]:
     return lines[:2]
 
 
-def _shadowed(scene: Scene, loaded: Process) -> Iterator[Finding]:
-    known = libraries.known(scene.cuda[0] if scene.cuda else 0)
-    torch = numbers(scene.env.torch.version) if scene.env and scene.env.torch else ()
-    for name, own in scene.own.items():
+def _shadowed(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
+    known = libraries.known(inspection.cuda[0] if inspection.cuda else 0)
+    torch = numbers(inspection.env.torch.version) if inspection.env and inspection.env.torch else ()
+    for name, own in inspection.own.items():
         found = loaded.names.get(name)
         if not found or found.via != PATH or os.path.samefile(found.path, own):
             continue
@@ -134,7 +143,9 @@ def _shadowed(scene: Scene, loaded: Process) -> Iterator[Finding]:
         undefined = sorted(symbol for needer in needers for symbol in elf.symbols(needer.path).undefined & lost)
         recovers = name.startswith("libnvJitLink") and torch >= FIRST_TORCH_PRELOADING_JITLINK
         family = known[name].family
-        mixed = any(n in loaded.names and loaded.names[n].via != PATH for n in scene.own if known[n].family == family)
+        mixed = any(
+            n in loaded.names and loaded.names[n].via != PATH for n in inspection.own if known[n].family == family
+        )
         broken = (undefined and not recovers) or (mixed and os.path.getsize(own) != os.path.getsize(found.path))
         evidence = [
             f"{name} resolves to {found.path}",
@@ -142,36 +153,41 @@ def _shadowed(scene: Scene, loaded: Process) -> Iterator[Finding]:
             *(f"it lacks {symbol}" for symbol in undefined[:1]),
         ]
         message = f"The env's own {family} is hidden by another" + (", which does not fit." if broken else ".")
-        yield Finding("shadowed-lib", ERROR if broken else WARNING, message, evidence, FIX)
+        yield fixable("shadowed-lib", ERROR if broken else WARNING, message, evidence)
 
 
-def _unactivated(scene: Scene) -> Iterator[Finding]:
+def _unactivated(inspection: Inspection) -> Iterator[Finding]:
     """What works only through the hooks, where something starts this Python without them."""
-    active = os.environ.get(variables.PREFIX) == str(scene.prefix)
-    kernels = files.listdir(scene.prefix.path / "share/jupyter/kernels")
-    if not scene.view or (active and not kernels):
+    active = inspection.snapshot.variables.get(variables.PREFIX) == str(inspection.prefix)
+    kernels = files.listdir(inspection.prefix.path / "share/jupyter/kernels")
+    if not inspection.view or (active and not kernels):
         return
-    plain = scene.load_torch(variables.undo(scene.environ))
-    for path in scene.extensions:
+    plain = inspection.load_torch(variables.undo(inspection.environ))
+    for path in inspection.extensions:
         if any(name in libraries.known() and name not in plain.names for name in resolution.needed(path)):
             plain.dlopen(path)
-    lacking = [item for item in plain.missing if item.name in libraries.known() and scene.loaded.find(item.name, None)]
-    evidence = [f"{item.name}, needed by {scene.short(item.needed_by)}" for item in lacking[:3]]
-    evidence += [finding.evidence[0] for finding in _shadowed(scene, plain) if finding.severity == ERROR]
+    lacking = [
+        item for item in plain.missing if item.name in libraries.known() and inspection.loaded.find(item.name, None)
+    ]
+    evidence = [f"{item.name}, needed by {inspection.short(item.needed_by)}" for item in lacking[:3]]
+    evidence += [finding.evidence[0] for finding in _shadowed(inspection, plain) if finding.severity == ERROR]
     if evidence:
         where = (
             "Jupyter kernels start this Python without activation" if active else "This shell has not activated the env"
         )
-        yield Finding("not-activated", WARNING, f"{where}, and it needs that.", evidence, "cudaenv run -- CMD")
+        advice = f"cudaenv run --prefix {shlex.quote(str(inspection.prefix))} -- CMD"
+        yield Finding("not-activated", WARNING, f"{where}, and it needs that.", evidence, advice)
 
 
-def _conda_leak(scene: Scene) -> Iterator[Finding]:
-    entries = [entry for entry in scene.loaded.search_path if (Path(entry).resolve().parent / "conda-meta").is_dir()]
+def _conda_leak(inspection: Inspection) -> Iterator[Finding]:
+    entries = [
+        entry for entry in inspection.loaded.search_path if (Path(entry).resolve().parent / "conda-meta").is_dir()
+    ]
     programs = [shutil.which(name, path=os.defpath) for name in ("ssh", "curl", "git", "bash")] if entries else []
     taken = {
         f"{program} would load {found.path}": found
         for program in filter(None, programs)
-        for found in Process(scene.environ, program).objects.values()
+        for found in Process(inspection.environ, program).objects.values()
         if found.entry in entries
     }
     if taken:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import re
 import shlex
 from collections.abc import Iterator
@@ -10,43 +9,44 @@ from contextlib import suppress
 from pathlib import Path
 
 from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
-from cudaenv.doctor.scene import Scene
+from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import releases
 from cudaenv.model.versions import dotted
 from cudaenv.probe import devicecode, elf, python
+from cudaenv.probe.installed import record
 
 
-def pip(scene: Scene) -> str:
+def pip(inspection: Inspection) -> str:
     """The start of a command that installs into this env."""
-    target = shlex.quote(str(scene.prefix.python))
-    return f"{target} -m pip" if scene.env and "pip" in scene.env.packages else f"UV_PYTHON={target} uv pip"
+    target = shlex.quote(str(inspection.prefix.python))
+    return f"{target} -m pip" if inspection.env and "pip" in inspection.env.packages else f"UV_PYTHON={target} uv pip"
 
 
-def check(scene: Scene) -> Iterator[Finding]:
-    env = scene.env
+def check(inspection: Inspection) -> Iterator[Finding]:
+    env = inspection.env
     if env is None:
         return
     if env.torch and not env.cuda and not python.assigned(env.torch.folder / "version.py", "hip"):
-        gpus = scene.machine.gpus
+        gpus = inspection.machine.gpus
         yield Finding(
             "cpu-torch",
             ERROR if gpus else HARMLESS,
             "torch is a CPU build" + (", so it cannot use the GPU." if gpus else "."),
             [f"torch {env.torch.version}"],
-            f"{pip(scene)} install --force-reinstall torch=={env.torch.version.partition('+')[0]}" if gpus else "",
+            f"{pip(inspection)} install --force-reinstall torch=={env.torch.version.partition('+')[0]}" if gpus else "",
         )
     if env.torch and env.cuda:
-        yield from device_code(scene, env.torch.folder / "lib/libtorch_cuda.so", f"torch {env.torch.version}")
-        yield from _overlap(scene)
+        yield from device_code(inspection, env.torch.folder / "lib/libtorch_cuda.so", f"torch {env.torch.version}")
+        yield from _overlap(inspection)
     if "tensorflow" in env.packages and env.cuda:
         message = (
             "TensorFlow will warn of cuDNN factories and TensorRT. Beside torch it serves TensorBoard; install nothing."
         )
-        yield Finding("noise", HARMLESS, message, [scene.short(env.packages["tensorflow"])])
+        yield Finding("noise", HARMLESS, message, [inspection.short(env.packages["tensorflow"])])
 
 
-def device_code(scene: Scene, path: Path, name: str, fix: str = "") -> Iterator[Finding]:
-    gpus = scene.machine.capabilities
+def device_code(inspection: Inspection, path: Path, name: str, fix: str = "") -> Iterator[Finding]:
+    gpus = inspection.machine.capabilities
     with suppress(elf.NotElf):
         code = devicecode.read(path) if gpus else None
         if (
@@ -65,31 +65,28 @@ def device_code(scene: Scene, path: Path, name: str, fix: str = "") -> Iterator[
                 "no-kernel-image" if lacking == gpus else "mixed-gpus",
                 ERROR,
                 f"{name} has no code for compute capability {', '.join(map(dotted, lacking))}.",
-                [f"{scene.short(path)} has {', '.join(map(dotted, held))}"],
+                [f"{inspection.short(path)} has {', '.join(map(dotted, held))}"],
                 fix or f"install {build}" + ", or hide that card with CUDA_VISIBLE_DEVICES" * (lacking != gpus),
             )
 
 
-def _overlap(scene: Scene) -> Iterator[Finding]:
+def _overlap(inspection: Inspection) -> Iterator[Finding]:
     """NVIDIA's wheels for two CUDA majors write some of the same files."""
-    assert scene.env
-    installed, suffix = scene.env.distributions, f"-cu{scene.cuda[0]}"
+    assert inspection.env
+    installed, suffix = inspection.env.distributions, f"-cu{inspection.cuda[0]}"
     for name, wheel in installed.items():
-        record = wheel.info / "RECORD"
-        if not (name.startswith("nvidia-") and name.endswith(suffix) and record.is_file()):
+        if not (name.startswith("nvidia-") and name.endswith(suffix)):
             continue
-        rows = csv.reader(line for line in record.read_text(encoding="utf-8").splitlines() if ".so" in line)
-        paths = {wheel.info.parent / row[0]: row[-1] for row in rows if re.search(r"\.so[.\d]*$", row[0])}
-        wrong = [
-            path for path, size in paths.items() if size and (not path.exists() or str(path.stat().st_size) != size)
-        ]
+        entries = (entry for entry in record(wheel.info, ".so") if re.search(r"\.so[.\d]*$", entry.path))
+        paths = {wheel.info.parent / entry.path: entry.size for entry in entries}
+        wrong = [path for path, size in paths.items() if size and (not path.exists() or path.stat().st_size != size)]
         rivals = [other for other in installed if other != name and other[:-2] == name[:-2]]
         if wrong and (rivals or name.startswith(("nvidia-cudnn", "nvidia-nccl"))):
-            remove = f"{pip(scene)} uninstall {' '.join(rivals)} && " * bool(rivals)
+            remove = f"{pip(inspection)} uninstall {' '.join(rivals)} && " * bool(rivals)
             yield Finding(
                 "wheel-overlap",
                 ERROR if rivals or not wrong[0].exists() else WARNING,
                 f"Files of {name} were overwritten or removed" + (f" by {rivals[0]}." if rivals else "."),
-                [scene.short(path) for path in wrong[:3]],
-                f"{remove}{pip(scene)} install --force-reinstall --no-deps {name}=={wheel.version}",
+                [inspection.short(path) for path in wrong[:3]],
+                f"{remove}{pip(inspection)} install --force-reinstall --no-deps {name}=={wheel.version}",
             )

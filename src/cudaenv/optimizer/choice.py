@@ -1,4 +1,4 @@
-"""What to do so that bitsandbytes loads a binary that serves, cheapest step first."""
+"""Choosing a release of bitsandbytes, and the binaries that it needs, cheapest step first."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from cudaenv.model import releases
 from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import accept, package, rules
 from cudaenv.optimizer.package import Copy
-from cudaenv.probe import devicecode
+from cudaenv.probe import devicecode, installed
 from cudaenv.probe.python import Env
 
 
@@ -59,8 +59,10 @@ def impossible(
     return CudaenvError(code, message, hint, cause)
 
 
-def code_for(unfit: str) -> str:
-    return "bnb-triton-ops" if "triton" in unfit else "bnb-unfit"
+def check_importable(release: str, env: Env, gpus: Sequence[Version], message: str) -> None:
+    """Raise, naming what would work, if the release cannot be imported in this env whatever its binary."""
+    if fault := rules.import_fault(release, env, gpus):
+        raise impossible(env, gpus, message, fault.text, fault.id)
 
 
 def binaries(
@@ -82,10 +84,15 @@ def binaries(
         reference = next(shipped, None)
         return accept.foreign(path, reference) if reference else ""
 
-    def candidates(twin: bool) -> Iterator[tuple[str, Path, Copy]]:
+    def candidates(no_cublaslt: bool) -> Iterator[tuple[str, Path, Copy]]:
         def ordered(found: dict[str, Path], origin: Copy) -> list[tuple[str, Path, Copy]]:
             kin = [name for name in found if rules.cuda_of(name)[:1] == env.cuda[:1]]
-            kin.sort(key=lambda name: ((rules.TWIN in name) != twin, rules.by_distance(env.cuda, rules.cuda_of(name))))
+            kin.sort(
+                key=lambda name: (
+                    (rules.NO_CUBLASLT in name) != no_cublaslt,
+                    rules.by_distance(env.cuda, rules.cuda_of(name)),
+                )
+            )
             return [(name, found[name], origin) for name in kin]
 
         yield from ordered(present, copy)
@@ -94,9 +101,9 @@ def binaries(
             folder = wheel()
             yield from ordered(package.binaries(folder), package.at(folder))
 
-    def source(twin: bool) -> tuple[str, Path]:
+    def source(no_cublaslt: bool) -> tuple[str, Path]:
         faults = []
-        for name, path, origin in candidates(twin):
+        for name, path, origin in candidates(no_cublaslt):
             if not (found := fault(name, path, origin)):
                 return name, path
             faults.append(f"{name} {found}")
@@ -122,11 +129,11 @@ def binaries(
             elif nearest in placements or (nearest in present and not fault(nearest, present[nearest], copy)):
                 name = nearest
             else:
-                chosen, placements[name] = source(rules.TWIN in default)
+                chosen, placements[name] = source(rules.NO_CUBLASLT in default)
                 notes.append(
                     f"{chosen} serves as {name}" if chosen != name else f"{name} comes from the release's wheel"
                 )
-                if rules.TWIN in chosen and rules.TWIN not in default:
+                if rules.NO_CUBLASLT in chosen and rules.NO_CUBLASLT not in default:
                     notes.append("that binary has 8-bit optimizers for every GPU, but no LLM.int8() matmul")
             opened.append(name)
         if override and override in placements:
@@ -145,11 +152,8 @@ def binaries(
 def _incomplete(copy: Copy, present: dict[str, Path]) -> bool:
     """Whether an installed copy lacks binaries that the release's wheel has, or holds altered ones."""
     assert copy.info
-    record = copy.info / "RECORD"
-    rows = record.read_text(encoding="utf-8").splitlines() if record.is_file() else []
-    listed = [
-        row.split(",")[0].rpartition("/")[2] for row in rows if "/libbitsandbytes_cuda" in row and ",," not in row
-    ]
+    entries = installed.record(copy.info, containing="/libbitsandbytes_cuda")
+    listed = [entry.path.rpartition("/")[2] for entry in entries if entry.hash_]
     return len(listed) < 2 or not all(
         name in present and accept.is_shipped(copy, name, present[name]) for name in listed
     )

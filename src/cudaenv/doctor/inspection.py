@@ -1,4 +1,4 @@
-"""What the checks look at: a prefix, a machine, and the environment that a program in it would get."""
+"""What the checks work out from a snapshot: the variables and the libraries that a program in the env would get."""
 
 from __future__ import annotations
 
@@ -13,12 +13,11 @@ from pathlib import Path
 from cudaenv.activation import variables
 from cudaenv.errors import CudaenvError
 from cudaenv.model import recipes
-from cudaenv.model.prefix import Prefix
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.optimizer import package
-from cudaenv.probe import copies, python
-from cudaenv.probe.machine import Machine
+from cudaenv.probe import copies
 from cudaenv.probe.resolution import Process
+from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system import files, process
 
 TORCH_LIBRARIES = ("libtorch_global_deps.so", "libtorch_python.so", "libtorch_cuda.so", "libtorch_cuda_linalg.so")
@@ -26,21 +25,27 @@ SMALL = 2_000_000
 NOT_EXTENSIONS = {"torch", "nvidia", "bitsandbytes", "triton", "tensorflow"}
 
 
-class Scene:
-    def __init__(self, prefix: Prefix, machine: Machine, root: Path = Path("/")) -> None:
-        self.prefix, self.machine, self.root = prefix, machine, root
-        self.state = prefix.read()
-        self.env = python.inspect(prefix)
+class Inspection:
+    def __init__(self, snapshot: Snapshot, root: Path = Path("/")) -> None:
+        self.snapshot, self.root = snapshot, root
+        self.prefix, self.state, self.env, self.machine = (
+            snapshot.prefix,
+            snapshot.state,
+            snapshot.env,
+            snapshot.machine,
+        )
+        prefix, selected = self.prefix, self.state["selected"]
         self.cuda: Version = self.env.cuda if self.env else ()
         self.own = copies.in_env(prefix, self.env)
-        current = prefix.current()
-        self.view = prefix.view(current) if current in self.state["toolkits"] and current else None
+        self.view = prefix.view(selected) if selected in self.state["toolkits"] else None
         # As a launcher would enter the env: activated, on top of this shell's variables.
-        self.environ = variables.apply(os.environ, prefix.path, self.view) if self.view else dict(os.environ)
+        self.environ = (
+            variables.apply(snapshot.variables, prefix.path, self.view) if self.view else dict(snapshot.variables)
+        )
         if (prefix.path / "conda-meta").is_dir():
             self.environ["CONDA_PREFIX"] = str(prefix)
         if not self.view:
-            self.environ["PATH"] = f"{prefix}/bin:{os.environ.get('PATH', os.defpath)}"
+            self.environ["PATH"] = f"{prefix}/bin:{snapshot.variables.get('PATH', os.defpath)}"
 
     def load_torch(self, environ: dict[str, str]) -> Process:
         """The env's Python after `import torch`."""
@@ -55,6 +60,10 @@ class Scene:
                     loaded.missing.remove(missing)
                     loaded.dlopen(self.own[missing.name])
         return loaded
+
+    @property
+    def has_startup_hook(self) -> bool:
+        return self.env is not None and any(self.env.site.glob("cudaenv*.pth"))
 
     @cached_property
     def loaded(self) -> Process:

@@ -4,25 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 
 from cudaenv import events
-from cudaenv.errors import CudaenvError
 from cudaenv.model import libraries
 from cudaenv.model.prefix import Prefix
-from cudaenv.optimizer import package, repair, rules
 from cudaenv.probe import copies, loader, needs
-from cudaenv.probe.machine import Machine
 from cudaenv.probe.python import Env
-
-
-def for_optimizer(env: Env, machine: Machine, wish: repair.Wish | None) -> list[str]:
-    """The sonames that bitsandbytes links, whether it is installed or about to be."""
-    if env.cuda and (wish or package.NAME in env.packages):
-        with suppress(CudaenvError):  # the optimizer's own step reports it
-            linked = rules.of(repair.release_for(env, machine, wish or repair.Wish())).libraries
-            return [soname for name in linked if (soname := libraries.main_soname(name, env.cuda[0]))]
-    return []
 
 
 def for_env(env: Env, major: int) -> list[str]:
@@ -36,7 +23,7 @@ def packages(prefix: Prefix, env: Env, sonames: Iterable[str], major: int) -> se
     specs: set[str] = set()
     queue = sorted(sonames)
     for soname in queue:
-        if soname in own or loader.system_library(soname):
+        if soname not in known or soname in own or loader.system_library(soname):
             continue
         library = known[soname]
         if major not in library.majors:

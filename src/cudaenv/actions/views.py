@@ -1,0 +1,63 @@
+"""Bringing the views, and the start-up hook that reads them, into line with the toolkits and the env's packages."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv.activation import hooks, links, preload, variables, view
+from cudaenv.activation.view import Entries
+from cudaenv.journal.plan import Description
+from cudaenv.journal.workspace import Edits, Workspace
+from cudaenv.model.desired import Desired
+from cudaenv.probe.snapshot import Snapshot
+
+
+def wanted_views(snapshot: Snapshot, desired: Desired) -> dict[str, Entries]:
+    own = links.EnvLibraries.of(snapshot.prefix, snapshot.env)
+    alias = preload.needs_driver_alias(for_another_machine=bool(desired["gpu"] or desired["driver"]))
+    return {minor: view.entries(snapshot.prefix, minor, own, alias) for minor in desired["toolkits"]}
+
+
+def needs_startup_hook(views: dict[str, Entries], has_repair: bool) -> bool:
+    return has_repair or any(name.startswith("preload/") for entries in views.values() for name in entries)
+
+
+class RenewViews(NamedTuple):
+    """What a view holds depends on the files of the toolkit and the wheels, so it is worked out after those."""
+
+    def describe(self) -> Description:
+        return Description("renew the links to CUDA's libraries", "take back the links to CUDA's libraries")
+
+    def stage(self, work: Workspace) -> Edits:
+        views, edits = wanted_views(work.snapshot, work.state), Edits()
+        for minor, entries in views.items():
+            folder = work.prefix.view(minor)
+            if not os.path.lexists(folder):
+                edits[folder] = _new_view(work, entries)
+            elif changes := view.changes(folder, entries):
+                edits |= {folder / name: _staged(work, entry) for name, entry in changes.items()}
+        needed = needs_startup_hook(views, work.state["repair"] is not None)
+        for name, content in hooks.startup_files(work.prefix, work.state, work.snapshot.env, needed).items():
+            edits |= work.own(name, work.file(content))
+        return edits
+
+
+def _staged(work: Workspace, entry: str | bytes | None) -> Path | None:
+    if entry is None:
+        return None
+    return work.link(entry) if isinstance(entry, str) else work.file(entry, mode=0o755)
+
+
+def _new_view(work: Workspace, entries: Entries) -> Path:
+    folder = work.new_path()
+    for name in {*variables.LINK_FOLDERS, *map(os.path.dirname, entries)}:
+        os.makedirs(folder / name, exist_ok=True)
+    for name, entry in {**entries, view.RECORD: view.record(entries)}.items():
+        if isinstance(entry, str):
+            os.symlink(entry, f"{folder}/{name}")
+        else:
+            (folder / name).write_bytes(entry)
+            (folder / name).chmod(0o755)
+    return folder

@@ -1,0 +1,147 @@
+"""The journal's folder, `opt/cudaenv/journal`, and the changes that `undo` can take back.
+
+    made-N      an empty folder that marks the journal as ours; N folders above it were made for it
+    pending     the change under way, or one that is being taken back
+    1767...     a committed change, named by its time
+
+`remove --all` leaves nothing in the prefix, so it moves the changes to the cache.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from cudaenv import events
+from cudaenv.journal.change import Change
+from cudaenv.model.prefix import Prefix, in_the_way
+from cudaenv.system import dirs, files
+
+LENGTH = 10
+PENDING, LOCK = "pending", ".lock"
+HAS_OLDER = "older-changes-are-in-the-cache"
+
+
+def made_folders(prefix: Prefix) -> list[Path] | None:
+    """Return the folders above the journal that cudaenv made, innermost first; None if there is no journal."""
+    counts = [int(name[5:]) for name in files.listdir(prefix.journal) if name[:5] == "made-" and name[5:].isdecimal()]
+    return list(prefix.journal.parents)[: max(counts)] if counts else None
+
+
+def create(prefix: Prefix) -> None:
+    """Make the journal's folder, and any that are missing above it."""
+    if made_folders(prefix) is not None:
+        return
+    if os.path.lexists(prefix.journal) and (not prefix.journal.is_dir() or os.listdir(prefix.journal)):
+        if made_folders(prefix) is not None:  # another cudaenv has just made it
+            return
+        raise in_the_way(prefix.journal)
+    parents = list(prefix.journal.parents)
+    count = sum(not os.path.lexists(folder) for folder in parents)
+    if prefix.has_state:  # version 0.1 listed them in the state
+        recorded = prefix.read()["folders"]
+        count = 1 + sum(os.path.relpath(folder, prefix.path) in recorded for folder in parents[1:])
+    elif not count and files.is_folder(prefix.root) and set(os.listdir(prefix.root)) <= {LOCK, prefix.journal.name}:
+        count = 1  # a cudaenv was killed while it made or removed this folder
+    (prefix.journal / f"made-{count}").mkdir(parents=True, exist_ok=True)
+
+
+def remove(prefix: Prefix) -> None:
+    """Take the journal out of a prefix that holds nothing else of ours."""
+    made = made_folders(prefix) or []
+    if changes := _changes_in(prefix, prefix.journal):
+        _move_to_cache(prefix, changes)
+    for name in sorted(files.listdir(prefix.journal), key=lambda name: name.startswith("made-")):
+        files.remove(prefix.journal / name)
+    with suppress(OSError):
+        (prefix.root / f"{LOCK}.owner").unlink(missing_ok=True)  # ours, on a file system without flock
+        if not (prefix.root / LOCK).stat().st_size:
+            (prefix.root / LOCK).unlink()
+    with suppress(OSError):
+        for folder in (prefix.journal, *made):
+            folder.rmdir()
+
+
+def pending(prefix: Prefix) -> Change:
+    return Change(prefix, prefix.journal / PENDING)
+
+
+def commit(change: Change) -> None:
+    """Make the pending change the newest one. The rename is the moment at which it counts as done."""
+    prefix = change.prefix
+    earlier = _changes_in(prefix, prefix.journal)
+    number = max([time.time_ns(), *(int(other.folder.name) + 1 for other in earlier)])
+    change.folder.rename(prefix.journal / str(number))
+    for old in earlier[: 1 - LENGTH]:
+        discard(old)
+
+
+def changes(prefix: Prefix) -> list[Change]:
+    """Return the changes that can be undone, oldest first."""
+    own = _changes_in(prefix, prefix.journal)
+    if prefix.has_state and not (prefix.journal / HAS_OLDER).exists():
+        return own
+    return _changes_in(prefix, _cache_folder(prefix)) + own
+
+
+def note_older_changes(prefix: Prefix) -> None:
+    """Before a prefix gets a state: record whether `changes` has to look in the cache too."""
+    if _changes_in(prefix, _cache_folder(prefix)):
+        (prefix.journal / HAS_OLDER).touch()
+
+
+def discard(change: Change) -> None:
+    """Delete a change. It loses its name first, so that half of one is never taken for a whole one."""
+    trash = change.folder.with_name(f"trash-{os.urandom(4).hex()}")
+    change.folder.rename(trash)
+    for name in files.listdir(trash.parent):
+        if name.startswith("trash-"):
+            files.remove(trash.parent / name)
+
+
+def _changes_in(prefix: Prefix, folder: Path | None) -> list[Change]:
+    if folder is None or (folder == prefix.journal and made_folders(prefix) is None):
+        return []
+    return [Change(prefix, folder / name) for name in sorted(filter(str.isdecimal, files.listdir(folder)), key=int)]
+
+
+def _cache_name(prefix: Prefix) -> str:
+    return f"undo/{dirs.short_name(prefix.path.resolve())}"
+
+
+def _cache_folder(prefix: Prefix) -> Path | None:
+    from cudaenv.system import cache_entries
+
+    def is_for_prefix(folder: Path) -> bool:
+        return os.path.islink(folder / "prefix") and os.readlink(folder / "prefix") == str(prefix.path.resolve())
+
+    return cache_entries.find(_cache_name(prefix), is_for_prefix)
+
+
+def _move_to_cache(prefix: Prefix, own: list[Change]) -> None:
+    from cudaenv.system import cache_entries
+
+    try:
+        if (folder := _cache_folder(prefix)) is None:
+            folder = cache_entries.claim_empty(_cache_name(prefix))
+            (folder / "prefix").symlink_to(prefix.path.resolve())
+        for change in own:
+            if not (folder / change.folder.name).exists():
+                files.move(change.folder, folder / change.folder.name)
+        for old in _changes_in(prefix, folder)[:-LENGTH]:
+            discard(old)
+    except OSError as error:
+        events.listener.warn(f"this cannot be undone, since the cache could not take what was removed: {error}")
+        for change in _changes_in(prefix, _cache_folder(prefix)):
+            discard(change)
+
+
+def usage(prefix: Prefix) -> tuple[int, int]:
+    """Return how many changes can be undone, and the bytes kept for them. The cache may share some of those."""
+    kept, size = changes(prefix), 0
+    for change in kept:
+        with suppress(OSError, ValueError):
+            size += change.summary()["saved_bytes"]
+    return len(kept), size

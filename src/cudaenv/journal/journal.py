@@ -1,0 +1,171 @@
+"""The journal applies plans to a prefix. A failure, Ctrl-C, recovery and `undo` all replay it backwards."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cudaenv import events
+from cudaenv.journal import history, steps
+from cudaenv.journal.change import FORMAT, Change, Entry
+from cudaenv.journal.steps import EMPTY_FOLDER, Step
+from cudaenv.journal.workspace import IF_EMPTY, Workspace
+from cudaenv.model.prefix import Prefix
+from cudaenv.project import remembered
+from cudaenv.system import files, locks
+
+if TYPE_CHECKING:
+    from cudaenv.conda.client import Client
+    from cudaenv.journal.plan import Action, Plan
+    from cudaenv.probe.snapshot import Snapshot
+
+
+class Journal:
+    """One command's hold on a prefix. All the plans that it applies make one change."""
+
+    def __init__(self, prefix: Prefix, command: str, dry_run: bool) -> None:
+        self.prefix, self.command, self.dry_run = prefix, command, dry_run
+        self.changed = False
+        self._pending = history.pending(prefix)
+        self._had_state = prefix.has_state
+
+    def apply(self, plan: Plan, snapshot: Snapshot, client: Client | None = None) -> dict[str, str]:
+        """Take the plan's actions and return what its checks found. If either fails, the plan is taken back."""
+        if self.dry_run:
+            return {}
+        earlier, changed_earlier = len(self._pending.entries()), self.changed
+        draft = json.loads(json.dumps({**snapshot.state, **plan.desired}))
+        work = Workspace(self._pending.folder / "staged", snapshot, draft, client)
+        try:
+            for action in plan.actions:
+                self._perform(action, work)
+            return {subject: text for check in plan.checks for subject, text in check.run(work).items()}
+        except Exception:
+            with suppress(OSError):  # `opened` tries again, and reports it
+                self._pending.revert(keep=earlier)
+                self.changed = changed_earlier
+            if len(self._pending.entries()) > earlier:
+                raise OSError("a failed change could not be taken back") from None
+            raise
+
+    def _perform(self, action: Action, work: Workspace) -> None:
+        planned: dict[Path, tuple[Step, Path | None]] = {}
+
+        def plan_folder(folder: Path) -> None:
+            if folder not in planned and not os.path.lexists(folder):
+                plan_folder(folder.parent)
+                name = self.prefix.relative(folder)
+                planned[folder] = Step(name, "", EMPTY_FOLDER), None
+                if name not in work.state["folders"] and not name.startswith(".."):
+                    work.state["folders"].append(name)
+
+        for path, staged in action.stage(work).items():
+            if staged is IF_EMPTY:
+                planned[path] = Step(self.prefix.relative(path), EMPTY_FOLDER, ""), None
+                continue
+            before, after = steps.fingerprint(path), steps.fingerprint(staged) if staged else ""
+            if before != after or after.startswith("folder"):  # a damaged folder can have a whole one's fingerprint
+                plan_folder(path.parent)
+                planned[path] = Step(self.prefix.relative(path), before, after), staged
+        if planned:
+            description = action.describe()
+            entry = Entry(
+                format=FORMAT,
+                id=os.urandom(4).hex(),
+                undo=description.undo,
+                wheel=description.wheel,
+                steps=[step for step, _ in planned.values()],
+            )
+            self.changed = True
+            self._pending.perform(entry, [staged for _, staged in planned.values()])
+
+    def commit(self) -> None:
+        """Make what was applied final. Leaving `opened` does this too."""
+        if self.dry_run:
+            return
+        committed = bool(self._pending.entries())
+        if committed:
+            files.remove(self._pending.folder / "staged")
+            if not self._had_state:
+                history.note_older_changes(self.prefix)
+            self._pending.write_summary(self.command, "" if self._had_state else remembered.text(self.prefix))
+            history.commit(self._pending)
+        elif self._pending.folder.exists():
+            history.discard(self._pending)
+        if committed or self.prefix.has_state:
+            remembered.save(self.prefix)
+
+    def undo(self, change: Change, leave: set[str]) -> None:
+        """Take back a committed change, except for the entries `leave`."""
+        if self.dry_run:
+            return
+        earlier_request = change.summary()["remembered"]
+        if leave:
+            change.leave_out(leave)
+        files.move(change.folder, self._pending.folder)  # from here on, the next command would finish the job
+        _take_back(self.prefix)
+        remembered.save(self.prefix, earlier_request)
+
+    def forget(self) -> None:
+        for change in [] if self.dry_run else history.changes(self.prefix):
+            history.discard(change)
+
+
+@contextmanager
+def opened(prefix: Prefix, command: str, dry_run: bool = False) -> Iterator[Journal]:
+    """Hold a prefix for one command. Its plans are committed together at the end, or else all taken back."""
+    prefix.check_writable()
+    if dry_run:
+        recover_if_abandoned(prefix)
+        yield Journal(prefix, command, dry_run)
+        return
+    with _locked(prefix, wait=True):
+        journal = Journal(prefix, command, dry_run)
+        try:
+            yield journal
+            journal.commit()
+        except BaseException:
+            try:
+                _take_back(prefix)
+            except OSError as error:  # the first failure is the one to report
+                events.listener.warn(f"could not take everything back ({error}); the next cudaenv command will")
+            raise
+
+
+def recover_if_abandoned(prefix: Prefix) -> None:
+    """For commands that only read: take back a change whose process was killed, if this user may."""
+    if history.pending(prefix).folder.exists() and history.made_folders(prefix) is not None:
+        with suppress(locks.Busy, OSError), _locked(prefix, wait=False):
+            pass
+
+
+@contextmanager
+def _locked(prefix: Prefix, wait: bool) -> Iterator[None]:
+    """Lock the prefix and recover it. One that ends up without a state is left as it was found."""
+    with ExitStack() as stack:
+        while True:
+            with suppress(FileNotFoundError):  # the holder that we waited for took the folder away
+                history.create(prefix)
+                stack.enter_context(locks.held(prefix.root / history.LOCK, str(prefix), wait))
+                break
+            prefix.check_writable()
+        history.create(prefix)
+        try:
+            if history.pending(prefix).folder.exists():
+                events.listener.note("Taking back a change that was interrupted")
+                _take_back(prefix)
+            yield
+        finally:
+            if not prefix.has_state and not history.pending(prefix).entries():
+                history.remove(prefix)
+
+
+def _take_back(prefix: Prefix) -> None:
+    pending = history.pending(prefix)
+    if pending.folder.exists():
+        pending.revert()
+        history.discard(pending)

@@ -1,0 +1,73 @@
+"""`lock`. It writes the project's files, and nothing in the prefix."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cudaenv import events
+from cudaenv.model import releases
+from cudaenv.model.desired import Desired, Toolkit, parse_channel, satisfies
+from cudaenv.model.versions import numbers
+from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project import locate, lockfile, manifest, tracking
+from cudaenv.system import files
+
+if TYPE_CHECKING:
+    from cudaenv.conda.client import Client
+
+
+def lock(snapshot: Snapshot, client: Client) -> tuple[Path, dict[str, Toolkit], bool]:
+    """Write `cudaenv.toml` from the prefix if there is none, and bring the lock up to date with it."""
+    path, lock_path = snapshot.folder / locate.MANIFEST, snapshot.folder / locate.LOCK
+    if is_new := not path.exists():
+        from cudaenv.project import editing
+
+        files.write(path, editing.created(path, snapshot.prefix, snapshot.state))
+    if is_new or not tracking.prefixes_of(snapshot.folder):
+        tracking.assign(snapshot.folder, snapshot.prefix)
+    listed = manifest.read(path).desired
+    old = lockfile.read(lock_path, listed["toolkits"])
+    toolkits = resolved(snapshot, client, listed, old)
+    packages = [package for toolkit in toolkits.values() for package in toolkit["packages"]]
+    # Labels give md5 only. The sha256 that the lock promises takes a download.
+    if unhashed := [package for package in packages if not package["sha256"]]:
+        from cudaenv.toolkit import install
+
+        install.fill_in_hashes(client, snapshot.prefix, unhashed)
+    release = listed["release"] or old["locked_release"] or snapshot.state["locked_release"]
+    return path, toolkits, files.write(lock_path.resolve(), lockfile.serialized(toolkits, release))
+
+
+def stale_parts(listed: Desired, locked: Desired) -> list[str]:
+    """Return what the lock and `cudaenv.toml` disagree about."""
+    requests, toolkits = listed["toolkits"], locked["toolkits"]
+    met = {minor for minor in toolkits if minor in requests and satisfies(toolkits[minor], requests[minor])}
+    stale = [f"CUDA {minor}" for minor in sorted({*requests, *toolkits} - met)]
+    if listed["release"] and locked["locked_release"] not in ("", listed["release"]):
+        stale.append("bitsandbytes")
+    return stale
+
+
+def resolved(snapshot: Snapshot, client: Client, listed: Desired, locked: Desired) -> dict[str, Toolkit]:
+    """Return a toolkit for each one `listed`: the locked one, else the installed one, else a new solve."""
+    toolkits: dict[str, Toolkit] = {}
+    for minor, request in listed["toolkits"].items():
+        client.channels.name(request["channel"])  # it may hold a login
+        known = (source["toolkits"][minor] for source in (locked, snapshot.state) if minor in source["toolkits"])
+        found = next((toolkit for toolkit in known if satisfies(toolkit, request)), None)
+        toolkits[minor] = found or _solve(snapshot, client, request)
+    return toolkits
+
+
+def _solve(snapshot: Snapshot, client: Client, request: Toolkit) -> Toolkit:
+    from cudaenv.planning import needed
+    from cudaenv.toolkit import resolve
+
+    version = numbers(request["requested"])
+    releases.check_exists(version)
+    request = request | {"channel": request["channel"] or parse_channel(snapshot.variables.get("CUDAENV_CHANNEL", ""))}
+    if request["profile"] == "needed" and (env := snapshot.env):
+        request["needed"] = sorted(needed.packages(snapshot.prefix, env, needed.for_env(env, version[0]), version[0]))
+    with events.listener.step(f"Resolving CUDA {request['requested']}"):
+        return resolve.resolve(client, request)

@@ -1,0 +1,27 @@
+"""Whether a file or a wheel is still the one that cudaenv made. A name or a place is no proof; a record is."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State, Wheel
+from cudaenv.system import files
+
+INSTALLER = "cudaenv"
+
+
+def owns_file(prefix: Prefix, state: State, name: str) -> bool:
+    path = prefix.path / name
+    return path.is_file() and not path.is_symlink() and files.checksum_of(path) == state["files"].get(name)
+
+
+def installed_wheel(wheel: Wheel, info: Path, version: str) -> bool:
+    """Return whether the .dist-info `info` is of the very copy that `wheel` records."""
+    installer = info / "INSTALLER"
+    if wheel["version"] not in ("", version) or not installer.is_file():
+        return False
+    return (
+        installer.read_bytes().strip() == INSTALLER.encode()
+        or installer.stat().st_mtime_ns <= wheel["installed_before"]
+    )

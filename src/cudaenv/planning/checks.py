@@ -1,0 +1,96 @@
+"""The checks that a plan must pass once its actions are taken."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from cudaenv import events
+from cudaenv.activation import variables
+from cudaenv.errors import CudaenvError, OptimizerError
+from cudaenv.journal.workspace import Workspace
+from cudaenv.model.versions import dotted
+from cudaenv.probe import consumers, copies
+from cudaenv.probe.consumers import Report
+from cudaenv.probe.python import Env
+from cudaenv.probe.snapshot import Snapshot
+from cudaenv.toolkit import nccl
+
+OPTIMIZER, BINARY = "bitsandbytes", "binary"  # subjects in a check's result
+
+
+class NcclLoads(NamedTuple):
+    minor: str
+
+    def run(self, work: Workspace) -> dict[str, str]:
+        nccl.check(work.prefix, work.snapshot.env, self.minor)
+        return {}
+
+
+class ConsumersWork(NamedTuple):
+    """Run torch, bitsandbytes and cuDNN 8 in a child. One that fails is run again without activation."""
+
+    binary: str = ""  # what bitsandbytes must load, if the plan has prepared it
+    compares_optimizer: bool = False  # it could not be prepared, but must be no worse off
+
+    def run(self, work: Workspace) -> dict[str, str]:
+        snapshot, prefix = work.snapshot, work.prefix
+        found: dict[str, str] = {}
+        if (env := snapshot.env) is None:
+            return {}
+        activated = variables.apply(snapshot.variables, prefix.path, prefix.view(work.state["selected"]))
+
+        def passes(name: str, problem: str, **request: object) -> bool:
+            if problem and not consumers.ask(env, variables.undo(snapshot.variables), **request).problem:
+                hint = (
+                    "nothing was changed; try `--profile needed`, and please report this with `cudaenv doctor --report`"
+                )
+                raise CudaenvError("would-break", f"{name} works without this toolkit and fails with it", hint, problem)
+            if problem and name != OPTIMIZER:
+                events.listener.warn(f"{name} fails with and without cudaenv ({problem}); run `cudaenv doctor`")
+            return not problem
+
+        with_optimizer = bool(self.binary or (self.compares_optimizer and OPTIMIZER in env.packages))
+        request = consumers.optimizer_request(env, snapshot.machine) if with_optimizer else {}
+        if env.torch:
+            with events.listener.step("Checking bitsandbytes" if self.binary else "Checking torch"):
+                report = consumers.ask(env, activated, **request)
+                if self.binary:
+                    found |= _optimizer_result(snapshot, env, report, self.binary)
+                if passes("torch", "" if "torch" in report.facts else report.problem):
+                    found["torch"] = f"torch {env.torch.version} imports"
+                    passes(OPTIMIZER, report.problem, **request)
+        if cudnn := copies.in_env(prefix, env).get("libcudnn.so.8"):
+            with events.listener.step("Checking cuDNN"):
+                problem = consumers.ask(env, activated, cudnn=str(cudnn)).problem
+                # Some releases need the driver for this, and it may be on another machine.
+                if "libcuda.so" not in problem and passes("cuDNN 8", problem, cudnn=str(cudnn)):
+                    found["cuDNN"] = "cuDNN 8 loads its convolution library"
+        return found
+
+
+def _optimizer_result(snapshot: Snapshot, env: Env, report: Report, expected: str) -> dict[str, str]:
+    """Return what bitsandbytes loaded and how far it was checked. Raise unless that is a working CUDA binary."""
+    from cudaenv.optimizer import accept, package, rules
+
+    copy = package.find(env)
+    assert copy
+    hint = "run `cudaenv doctor` for the cause"
+    loaded = [os.path.basename(path) for path in report.facts.get("binary", [])]
+    if report.problem or not loaded or "_cuda" not in loaded[0]:
+        if "cannot open shared object" in report.problem and ".so." in report.problem:
+            hint = f"run `cudaenv add {dotted(env.cuda)} --profile needed` for the libraries of torch's CUDA"
+        cause = report.problem or f"it loaded {', '.join(loaded) or 'nothing'}"
+        raise OptimizerError(
+            "bnb-unverified", f"bitsandbytes {copy.release} does not work with {expected}", hint, cause
+        )
+    if loaded != [expected]:  # the order of the GPUs can differ from our guess; then the loader is right
+        gpus = snapshot.machine.capabilities
+        if fault := accept.fault(copy.folder / loaded[0], rules.of(copy.release), env.cuda, gpus):
+            message = f"bitsandbytes {copy.release} loads {loaded[0]}, not {expected}"
+            raise OptimizerError("bnb-unverified", message, hint, f"that file {fault.text}")
+    note = "the loader picks it and it loads; not checked: running a kernel, which needs the GPU"
+    if errors := report.facts["steps"]:
+        cards = f"{len(errors)} GPUs" if len(errors) > 1 else "1 GPU"
+        note = f"AdamW8bit matches torch's AdamW on {cards} (within {max(errors):.1%})"
+    return {OPTIMIZER: note, BINARY: loaded[0]}

@@ -1,0 +1,155 @@
+"""From a command's options to the resolved toolkit that the prefix should hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cudaenv import events
+from cudaenv.conda.client import Client
+from cudaenv.errors import CudaenvError
+from cudaenv.model import releases
+from cudaenv.model.desired import Toolkit, minor_of, parse_extras, satisfies, unresolved
+from cudaenv.model.versions import Version, dotted, numbers
+from cudaenv.planning import needed, versions
+from cudaenv.planning.toolkits import check_driver
+from cudaenv.probe.machine import Machine
+from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project.manifest import Manifest
+from cudaenv.toolkit import resolve
+
+
+def for_add(
+    snapshot: Snapshot, client: Client, given: Toolkit, project: Manifest | None, optimizer_sonames: Sequence[str]
+) -> Toolkit:
+    """Return the toolkit for `add`. `given` holds its options, and is empty where the user gave none."""
+
+    def request(version: Version) -> Toolkit:
+        result = _starting_point(snapshot, version, project)
+        is_held = minor_of(result) in snapshot.state["toolkits"]
+        if given["profile"]:
+            result |= {"profile": given["profile"], "needed": []}
+        elif is_held and result["profile"] == "needed":
+            result["profile"] = "dev"
+        result["extras"] = parse_extras([*result["extras"], *given["extras"]])
+        result["channel"] = given["channel"] or result["channel"]
+        if snapshot.env and result["profile"] == "needed":
+            sonames = list(optimizer_sonames) if snapshot.env.cuda[:1] == version[:1] else []
+            return _with_libraries(snapshot, result, sonames + needed.for_env(snapshot.env, version[0]))
+        return result
+
+    version = numbers(given["requested"])
+    if project and project.desired["selected"] and not version:
+        version = numbers(project.desired["toolkits"][project.desired["selected"]]["requested"])
+    toolkit = _first_available(snapshot, client, versions.candidates(version, snapshot), request)
+    is_new = toolkit is not snapshot.state["toolkits"].get(minor_of(toolkit))
+    if is_new and toolkit["profile"] in ("dev", "full") and not resolve.has_nvcc(toolkit["packages"]):
+        events.listener.warn(f"{_no_nvcc(toolkit)}. NVIDIA's label has one (--channel nvidia)")
+    check_gpus(toolkit, snapshot.machine, must=False)
+    return toolkit
+
+
+def for_build(snapshot: Snapshot, client: Client, channel: str, project: Manifest | None) -> Toolkit:
+    """Return a toolkit with an nvcc that compiles for the target's GPUs."""
+
+    def request(version: Version) -> Toolkit:
+        result = _starting_point(snapshot, version, project)
+        profile = "full" if result["profile"] == "full" else "dev"
+        return result | {"profile": profile, "channel": channel or result["channel"]}
+
+    candidates = versions.candidates((), snapshot)
+    toolkit = snapshot.state["toolkits"].get(dotted(candidates[0]))
+    if not toolkit or not resolve.has_nvcc(toolkit["packages"]) or resolve.lacks_compiler(toolkit):
+        toolkit = _first_available(snapshot, client, candidates, request)
+    if not resolve.has_nvcc(toolkit["packages"]):
+        raise CudaenvError("nvcc-missing", _no_nvcc(toolkit), "use --channel nvidia, or a torch for CUDA 12 or newer")
+    check_gpus(toolkit, snapshot.machine, must=True)
+    return toolkit
+
+
+def smallest(
+    snapshot: Snapshot, client: Client, channel: str, project: Manifest | None, sonames: Sequence[str]
+) -> Toolkit:
+    """Return the selected toolkit, or one of links alone, with packages for what is missing of `sonames`."""
+    state = snapshot.state
+
+    def request(version: Version) -> Toolkit:
+        result = _starting_point(snapshot, version, project)
+        if minor_of(result) not in state["toolkits"]:
+            result = unresolved(version, "needed", channel=result["channel"])
+        result = _with_libraries(snapshot, result, sonames)
+        held = state["toolkits"].get(minor_of(result))
+        return result if held and satisfies(held, result) else result | {"channel": channel or result["channel"]}
+
+    is_selected = state["selected"] in state["toolkits"]
+    candidates = [numbers(state["selected"])] if is_selected else versions.candidates((), snapshot)
+    return _first_available(snapshot, client, candidates, request, needs_compiler=False)
+
+
+def _starting_point(snapshot: Snapshot, version: Version, project: Manifest | None) -> Toolkit:
+    """Return the prefix's toolkit of that minor, else the project's, else the defaults, as a new request."""
+    minor = dotted(version[:2])
+    base = snapshot.state["toolkits"].get(minor)
+    if base is None and project:
+        base = project.desired["toolkits"].get(minor, project.defaults | {"requested": minor})
+    base = base or unresolved(version, "dev")
+    requested = numbers(base["requested"]) if len(version) == 2 else version
+    return unresolved(requested, base["profile"], base["extras"], base["channel"]) | {"needed": base["needed"]}
+
+
+def _with_libraries(snapshot: Snapshot, request: Toolkit, sonames: Sequence[str]) -> Toolkit:
+    """Add the packages that supply those of `sonames` that neither the env, the system nor the toolkit has."""
+    if not snapshot.env or not sonames:
+        return request
+    specs = needed.packages(snapshot.prefix, snapshot.env, sonames, numbers(request["requested"])[0])
+    supplied = {extra.partition("=")[0] for extra in request["extras"]}
+    held = snapshot.state["toolkits"].get(minor_of(request))
+    if held and held["profile"] == request["profile"] != "needed":
+        supplied |= {package["name"] for package in held["packages"]}
+        specs = set(filter(resolve.is_extra, specs)) if "cudatoolkit" in supplied else specs
+    specs = {spec for spec in specs if spec.partition("=")[0] not in supplied}
+    return request | {"needed": sorted({*request["needed"], *specs})}
+
+
+def _first_available(
+    snapshot: Snapshot,
+    client: Client,
+    candidates: list[Version],
+    request_for: Callable[[Version], Toolkit],
+    needs_compiler: bool = True,
+) -> Toolkit:
+    """Return the toolkit for the first of `candidates` that the prefix or a channel has."""
+    for version in candidates:
+        request = request_for(version)
+        client.channels.name(request["channel"])  # it may hold a login, which a repair will need
+        held = snapshot.state["toolkits"].get(minor_of(request))
+        if held and satisfies(held, request) and not (needs_compiler and resolve.lacks_compiler(held)):
+            return held
+        if request["profile"] == "needed" and not (request["needed"] or request["extras"]):
+            return resolve.resolve(client, request)  # no packages
+        releases.check_exists(version)
+        check_driver(snapshot.machine, version[0])
+        client.warm_up()
+        try:
+            with events.listener.step(f"Resolving CUDA {dotted(version)}"):
+                return resolve.resolve(client, request)
+        except CudaenvError as error:
+            if error.code != "unavailable" or version == candidates[-1]:
+                raise
+            events.listener.note(f"{error.message}; trying an older release")
+    raise AssertionError("there is always a candidate")
+
+
+def _no_nvcc(toolkit: Toolkit) -> str:
+    return f"{toolkit['source']} has CUDA {minor_of(toolkit)} as libraries only: there is no nvcc"
+
+
+def check_gpus(toolkit: Toolkit, machine: Machine, must: bool) -> None:
+    """Warn, or raise if it `must`, where the toolkit cannot compile for one of the GPUs."""
+    minor = numbers(minor_of(toolkit))
+    for gpu in machine.capabilities if toolkit["packages"] else ():
+        if not releases.compiles_for(minor, gpu):
+            message = f"CUDA {dotted(minor)} cannot compile for compute capability {dotted(gpu)}"
+            if must:
+                hint = f"use {releases.describe_span(gpu)}, with a torch to match"
+                raise CudaenvError("no-kernel-image", message, hint)
+            events.listener.warn(f"{message}; that takes {releases.describe_span(gpu)}")

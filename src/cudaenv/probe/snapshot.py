@@ -1,0 +1,67 @@
+"""All that planners and checks read: the prefix, its Python and packages, the machine, the folder and the variables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NoReturn
+
+from cudaenv.model.prefix import Prefix
+from cudaenv.model.state import State
+
+if TYPE_CHECKING:
+    from cudaenv.probe.machine import Machine
+    from cudaenv.probe.python import Env
+
+
+class Snapshot:
+    """Frozen: each fact is read once, when it is first asked for, since asking Python and the driver takes time."""
+
+    prefix: Prefix
+    state: State
+    gpu: str  # --gpu
+    driver: str  # --driver
+    stored_target: tuple[str, str]  # the gpu and driver that hold where no GPU is detected
+    folder: Path  # the working folder, which is the project's
+    variables: Mapping[str, str]
+
+    def __init__(
+        self,
+        prefix: Prefix,
+        gpu: str = "",
+        driver: str = "",
+        stored_target: tuple[str, str] | None = None,
+        state: State | None = None,
+    ) -> None:
+        state = state or prefix.read()
+        vars(self).update(
+            prefix=prefix,
+            state=state,
+            gpu=gpu,
+            driver=driver,
+            stored_target=stored_target or (state["gpu"], state["driver"]),
+            folder=Path.cwd(),
+            variables=MappingProxyType(dict(os.environ)),
+        )
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a snapshot is frozen")
+
+    def renewed(self) -> Snapshot:
+        """Return a new snapshot of the same prefix and target, for after a change."""
+        return Snapshot(self.prefix, self.gpu, self.driver, self.stored_target)
+
+    @cached_property
+    def env(self) -> Env | None:
+        from cudaenv.probe import python
+
+        return python.inspect(self.prefix, self.folder)
+
+    @cached_property
+    def machine(self) -> Machine:
+        from cudaenv.probe import machine
+
+        return machine.target(self.gpu, self.driver, self.stored_target)
