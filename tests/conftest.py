@@ -9,6 +9,7 @@ import pytest
 from cudaenv.conda import bootstrap
 from cudaenv.conda.client import Client
 from cudaenv.system import dirs
+from tests.support import mock_wheels
 from tests.support import replica as labels
 from tests.support.server import Server
 from tests.support.user import User
@@ -86,6 +87,21 @@ def user(plain, server, engine, tmp_path):
     (tmp_path / "cache/engine").symlink_to(engine)
     plain.env.update(CONDA_CHANNEL_ALIAS=server.url, CONDA_REMOTE_BACKOFF_FACTOR="0.01", HOME=str(tmp_path / "home"))
     return plain
+
+
+@pytest.fixture(scope="session")
+def wheel_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheels")
+    mock_wheels.publish(folder)
+    return folder
+
+
+@pytest.fixture
+def trainer(user, wheel_folder):
+    """`user`, with a venv that has a stand-in torch for CUDA 12.4, and small wheels in place of an index."""
+    user.env.update(mock_wheels.variables(wheel_folder, user.env["PATH"]))
+    mock_wheels.add_torch(user.venv())
+    return user
 
 
 @pytest.fixture

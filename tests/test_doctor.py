@@ -14,7 +14,7 @@ from cudaenv.probe.machine import Gpu, Machine
 from cudaenv.probe.snapshot import Snapshot
 from tests.support import standins, wheels
 from tests.support.packages import library, put
-from tests.support.user import site, snapshot
+from tests.support.user import CUDAENV, contents, site, snapshot
 
 RUNPATH, RPATH = "-Wl,--enable-new-dtags,-rpath,", "-Wl,--disable-new-dtags,-rpath,"
 
@@ -208,6 +208,26 @@ def test_bitsandbytes_faults_on_a_real_wheel(real, tmp_path):
     for name, text in (("kohya_gui.py", ""), ("gui.sh", ""), ("requirements.txt", "bitsandbytes==0.44.0")):
         put(real.folder / name, text)
     assert real.findings() == ["bnb-triton-ops"] and "launcher-reverts" in real.findings(severity="warning")
+
+
+def test_a_real_bitsandbytes_is_repaired_replaced_and_restored(real, tmp_path):
+    """Real wheels and their own loaders, on a real toolkit. Only torch and the driver are stand-ins."""
+    prefix, gpu = real.uv_venv("numpy", "typing_extensions"), standins.driver(tmp_path / "driver")
+    standins.torch(prefix, "12.6", preamble=standins.ANY_NAME)
+    wheels.bitsandbytes(real, prefix, "0.43.1")
+    pristine, python = snapshot(prefix), [*CUDAENV, "run", "--", "python"]
+    real("add", "12.4", "--profile", "runtime", "--no-optimizer")
+    assert standins.loaded_binary(real, python, gpu) == "libbitsandbytes_cpu.so"
+    assert real.json("doctor", "--fix", "--gpu", "8.6")["fixed"] == ["bnb-no-binary"]
+    assert standins.loaded_binary(real, python, gpu) == "libbitsandbytes_cuda126.so"
+    repaired = contents(prefix)
+    assert real.json("optimizer", "--release", "0.45.5")["optimizer"]["status"] == "repaired"
+    assert standins.loaded_binary(real, python, gpu) == "libbitsandbytes_cuda126.so"
+    assert not (site(prefix) / "bitsandbytes-0.43.1.dist-info").exists()
+    real("undo")
+    assert contents(prefix) == repaired
+    real("remove", "--all")
+    assert snapshot(prefix) == pristine
 
 
 def test_a_report_holds_nothing_private(user, packages):

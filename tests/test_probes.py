@@ -3,8 +3,9 @@
 import ctypes
 import os
 import random
+import re
 import subprocess
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 from hypothesis import given, settings
@@ -92,6 +93,27 @@ def test_a_shim_leads_the_loader_to_its_target(tmp_path):
     assert ctypes.CDLL("libalias.so").answer() == ctypes.CDLL("libtarget.so").answer() == 42
 
 
+def test_the_elf_reader_agrees_with_readelf(tmp_path):
+    script = put(tmp_path / "versions", "V_1 { function; data; };")
+    code = '#include <stdio.h>\nint data = 1; void absent(void); void function(void) { absent(); puts("x"); }'
+    flags = [f"-Wl,--version-script={script}", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/far", "-lm"]
+    path = put(tmp_path / "libx.so", library("libx.so.3", code + standins.device_code(70, 86), *flags))
+    listing = subprocess.run(["readelf", "-dVW", path], capture_output=True, text=True, check=True).stdout
+    assert elf.dynamic(path) == ("libx.so.3", tuple(re.findall(r"Shared library: \[(.*)]", listing)), "", "$ORIGIN/far")
+    assert elf.versions(path) == ({"libc.so.6": set(re.findall(r"Name: (GLIBC_\S+)", listing))}, {"libx.so.3", "V_1"})
+    symbols = elf.symbols(path)
+    assert symbols.functions == {"function"} and "data" in symbols.defined and symbols.undefined == {"absent", "puts"}
+    assert devicecode.read(path).sass == {(7, 0), (8, 6)}
+
+
+@pytest.mark.parametrize("change", [(0, b"text"), (4, b"\1"), (18, b"\xb7\0")], ids=["magic", "32-bit", "Arm"])
+def test_a_file_for_no_loader_here_is_refused(tmp_path, change):
+    content, (place, data) = bytearray(library("libx.so")), change
+    content[place : place + len(data)] = data
+    with pytest.raises(elf.NotElf):
+        elf.dynamic(put(tmp_path / "libx.so", bytes(content)))
+
+
 @settings(max_examples=400, deadline=None, derandomize=True)
 @given(
     st.lists(st.tuples(st.integers(0, 20_000), st.binary(min_size=1, max_size=8)), max_size=6),
@@ -102,14 +124,14 @@ def test_a_damaged_binary_is_read_or_refused(tmp_path_factory, changes, length, 
     content = bytearray(library("libx.so", standins.device_code(70, 86)))
     start = content.index((0xBA55ED50).to_bytes(4, "little"))
     for offset, data in changes:
-        place = start + offset % 150 if near_code else offset % len(content)
+        place = start + offset % 136 if near_code else offset % len(content)
         content[place : place + len(data)] = data
     path = put(tmp_path_factory.getbasetemp() / "damaged.so", bytes(content[:length]))
-    for reader in (elf.dynamic, elf.versions, elf.symbols):
-        with suppress(elf.NotElf):
-            reader(path)
-    with suppress(elf.NotElf):
-        assert changes or devicecode.read(path).sass == {(7, 0), (8, 6)}
+    # Damage within the device code's headers leaves the ELF file whole, so then it must be read.
+    with suppress(elf.NotElf) if length < len(content) or (changes and not near_code) else nullcontext():
+        found = elf.dynamic(path), elf.versions(path), elf.symbols(path), devicecode.read(path)
+        if length >= len(content) and not changes:
+            assert found[0].soname == "libx.so" and found[3].sass == {(7, 0), (8, 6)}
 
 
 @given(st.text("0123456789.cuv ,_sm+²٣") | st.text())

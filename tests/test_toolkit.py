@@ -1,5 +1,6 @@
 """Real toolkits from conda-forge, with real compilers and build systems."""
 
+import json
 import os
 import re
 import shutil
@@ -13,16 +14,18 @@ from cudaenv.actions.records import WriteState
 from cudaenv.actions.views import RenewViews
 from cudaenv.journal import journal
 from cudaenv.journal.plan import Plan
+from cudaenv.model import libraries
 from cudaenv.model.desired import desired_part
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.versions import dotted
 from cudaenv.probe import devicecode
 from cudaenv.probe.snapshot import Snapshot
-from tests.support import forge
+from tests.support import forge, replica
 from tests.support.packages import put
 from tests.support.user import snapshot
 
 EXAMPLE = Path(__file__).parents[1] / "recipes/example-adam"
+CUDNN = {"11.8": 8, "12.4": 9, "13.0": 9}
 PROGRAM = """
 #include <cstdio>
 #include <cublas_v2.h>
@@ -84,6 +87,23 @@ def test_cmake_and_nvcc_take_this_toolkit(real, program, layout):
         assert real("run", "--", "out/x").stdout == "12040 12.4\n"
     real("run", "--", "nvcc", "x.cu", "-lcublas", "-lcuda", "-o", "x")
     assert real.run("./x").stdout == "12040 12.4\n"
+
+
+@pytest.mark.parametrize(
+    ("version", "extra"),
+    [("12.4", []), *(pytest.param(v, ["--with", f"cudnn={n}"], marks=pytest.mark.large) for v, n in CUDNN.items())],
+)
+def test_the_replica_and_the_product_know_the_real_sonames(real, version, extra):
+    real("add", version, "-p", "conda_env", "--profile", "runtime", *extra)
+    toolkit, major = real.folder / "conda_env/opt/cudaenv/toolkits" / version, version[:2]
+    names = {json.loads(path.read_text())["name"] for path in toolkit.glob("conda-meta/*.json")}
+    names |= set(replica.SONAMES) if "cudatoolkit" in names else set()
+    listed = {soname for name in names for soname in replica.SONAMES.get(name, {}).get(major, "").split()}
+    found = set(
+        re.findall(r"soname: \[(.*)]", real.run("sh", "-c", f"readelf -d {toolkit}/lib/*.so*", code=None).stdout)
+    )
+    assert len(listed) > 8 and listed <= found
+    assert all(int(major) in libraries.known()[soname].majors for soname in listed)
 
 
 def test_system_programs_behave_as_before(real, program):

@@ -4,10 +4,11 @@ import json
 import random
 from pathlib import Path
 
-from cudaenv.model import libraries
 from tests.support.packages import archive, channel, library, record
 
 LABELS = json.loads((Path(__file__).parents[1] / "data/labels.json").read_text())["labels"]
+# As real packages have them, by CUDA major. test_toolkit.py compares this with conda-forge's files.
+SONAMES = json.loads((Path(__file__).parents[1] / "data/sonames.json").read_text())["packages"]
 PIN = "cuda-version >=12.6,<12.7.0a0"
 # Needed by the 12.6 records and seen in no lock file; made up in their shape.
 UNSEEN = [
@@ -18,6 +19,7 @@ UNSEEN = [
     record("libcublas", "12.6.3.3", [PIN, "cuda-nvrtc"], ".conda"),
     record("libcublas-dev", "12.6.3.3", [PIN, "libcublas 12.6.3.3 0"], ".conda"),
 ]
+BUILD_TOOLS = ("cmake", "ninja", "make")  # their packages run the system's
 NVCC = b'#!/bin/sh\necho "Cuda compilation tools, release %s, from $0 with $*"\n'
 
 
@@ -25,12 +27,9 @@ def payload(entry, minor, split_layout):
     name, major = entry["name"], int(minor.split(".")[0])
     lib, include = ("targets/x86_64-linux/lib", "targets/x86_64-linux/include") if split_layout else ("lib", "include")
     files = {f"share/{name}": entry["filename"].encode(), "LICENSE": name.encode()}
-    for found in libraries.known().values():
-        if major in found.majors and name == found.package and "builtins" not in found.soname and "cupti" not in name:
-            files[f"{lib}/{found.soname}"] = library(
-                found.soname, f'const char *origin(void) {{ return "toolkit {major}"; }}'
-            )
-            files[f"{lib}/{found.plain}"] = found.soname
+    for soname in SONAMES.get(name, {}).get(str(major), "").split():
+        files[f"{lib}/{soname}"] = library(soname, f'const char *origin(void) {{ return "toolkit {major}"; }}')
+        files[f"{lib}/{soname.partition('.so')[0]}.so"] = soname
     if name in ("cuda-nvcc", "cuda-nvcc-tools") and split_layout == (name == "cuda-nvcc-tools"):
         files.update(
             {"bin/nvcc": NVCC % minor.encode(), "bin/zstd": b"#!/bin/sh\n", "nvvm/libdevice/libdevice.10.bc": b""}
@@ -43,6 +42,8 @@ def payload(entry, minor, split_layout):
         files["share/ballast"] = random.Random(minor).randbytes(3_000_000 if minor == "11.8" else 10)
     if name == "libstdcxx-ng":
         files["lib/libstdc++.so.6"] = library("libstdc++.so.6")
+    if name in BUILD_TOOLS:
+        files[f"bin/{name}"] = f'#!/bin/sh\nexec /usr/bin/{name} "$@"\n'.encode()
     if name == "gxx_impl_linux-64":
         files["bin/x86_64-conda-linux-gnu-g++"] = b"#!/bin/sh\n"
     return files
@@ -65,7 +66,10 @@ def build(root):
     names = sorted({entry["name"] for entries in LABELS.values() for entry in entries})
     bait = [record(name, "13.9.99") for name in names]
     publish(root / "nvidia", bait, "13.9", True, sha256=True)
-    system = [record(name, "14.1", extension=".conda") for name in ("libgcc-ng", "libstdcxx-ng", "ocl-icd", "gmp")]
+    system = [
+        record(name, "14.1", extension=".conda")
+        for name in ("libgcc-ng", "libstdcxx-ng", "ocl-icd", "gmp", *BUILD_TOOLS)
+    ]
     compilers = [
         record("gxx_impl_linux-64", version, ["sysroot_linux-64"]) for version in ("10.4", "11.4", "12.4", "15.1")
     ]

@@ -32,7 +32,10 @@ NVML = (
     + r"""
 int nvmlInitWithFlags(int flags) { while (getenv("TEST_HANG")); return getenv("TEST_NVML_ERROR") ? atoi(getenv("TEST_NVML_ERROR")) : 0; }
 int nvmlDeviceGetCount_v2(int *out) { return count(out); }
-int nvmlDeviceGetHandleByIndex_v2(int index, long *handle) { *handle = index + 1; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(int index, long *handle) {
+    *handle = index + 1;
+    return getenv("TEST_REFUSED") && atoi(getenv("TEST_REFUSED")) == index ? 4 : 0; /* NO_PERMISSION */
+}
 int nvmlDeviceGetName(long handle, char *out, int size) { strcpy(out, "GeForce Stand-in"); return 0; }
 int nvmlDeviceGetUUID(long handle, char *out, int size) { sprintf(out, "GPU-%ld000", handle); return 0; }
 int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) { return capability(handle - 1, major, minor); }
@@ -48,6 +51,26 @@ cuda = types.SimpleNamespace(
     is_available=lambda: bool(_gpus), device_count=lambda: len(_gpus), device=int, get_device_capability=lambda i=0: _gpus[i]
 )
 _C = types.SimpleNamespace(_has_xpu=False)
+"""
+# Makes every other name in torch a class that does nothing, which is enough to import all of bitsandbytes.
+ANY_NAME = """
+import importlib.machinery, sys, torch.version
+class Anything(type):
+    def __getattr__(cls, name):
+        return anything(name)
+def anything(name):
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return Anything(name, (), {"__init__": lambda *_, **__: None, "__call__": lambda self, function: function})
+class Submodules:
+    def find_spec(self, name, *_):
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if name.startswith("torch.") else None
+    def create_module(self, spec):
+        return None
+    def exec_module(self, module):
+        module.__getattr__ = anything
+sys.meta_path.append(Submodules())
+__getattr__ = anything
 """
 # What the loader of a release does with these GPUs. Only the answers of the driver are made up.
 ORACLE = """

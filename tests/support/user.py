@@ -96,3 +96,12 @@ def snapshot(folder, times=False):
                 times and not path.is_dir() and status.st_mtime_ns,
             )
     return found
+
+
+def contents(folder):
+    """`snapshot` without cudaenv's journal and lock, and without the times and paths in libmamba's records."""
+    return {
+        name: (mode, b"" if "/conda-meta/" in name else content, time)
+        for name, (mode, content, time) in snapshot(folder).items()
+        if "opt/cudaenv/journal" not in name and "opt/cudaenv/.lock" not in name
+    }

@@ -45,7 +45,11 @@ class RemoveFolders(NamedTuple):
     names: Sequence[str]
 
     def describe(self) -> Description:
-        return Description("remove the folders that cudaenv made, if they are empty", "restore them", removes=True)
+        return Description(
+            "remove the folders that cudaenv made, if they are empty",
+            "restore the folders that were removed",
+            removes=True,
+        )
 
     def stage(self, work: Workspace) -> Edits:
         return {work.prefix.path / name: IF_EMPTY for name in sorted(set(self.names), key=len, reverse=True)}

@@ -33,7 +33,7 @@ class WriteState(NamedTuple):
 
     def describe(self) -> Description:
         if self.keep:
-            return Description("record the change in state.json", "restore state.json")
+            return Description("record the change in state.json", "take the change out of state.json")
         return Description("remove state.json", "restore state.json", removes=True)
 
     def stage(self, work: Workspace) -> Edits:

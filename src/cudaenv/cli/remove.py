@@ -8,7 +8,7 @@ from argparse import Namespace
 from cudaenv.activation import variables
 from cudaenv.cli.outcome import listed, short
 from cudaenv.cli.output import Output
-from cudaenv.journal import journal
+from cudaenv.journal import history, journal
 from cudaenv.model.versions import parse_cuda
 from cudaenv.planning import removal
 from cudaenv.probe.snapshot import Snapshot
@@ -18,7 +18,7 @@ from cudaenv.project import locate
 def main(arguments: Namespace, output: Output) -> int:
     prefix, dry_run = locate.find(arguments.prefix), arguments.dry_run
     version = () if arguments.all else parse_cuda(arguments.version)
-    with journal.opened(prefix, arguments.command, dry_run or not prefix.root.exists()) as held:
+    with journal.opened(prefix, arguments.command, dry_run or not history.may_hold_something(prefix)) as held:
         snapshot = Snapshot(prefix)
         plan = removal.plan_remove_all(snapshot) if arguments.all else removal.plan_remove(snapshot, version)
         held.apply(plan, snapshot)

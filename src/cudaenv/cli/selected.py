@@ -14,7 +14,7 @@ from cudaenv.project import locate
 def recovered_prefix(arguments: Namespace) -> Prefix:
     """Return the prefix, after taking back any change whose process was killed."""
     prefix = locate.find(arguments.prefix)
-    if (prefix.journal / "pending").exists():
+    if prefix.is_in_mid_change:
         from cudaenv.journal import journal
 
         journal.recover_if_abandoned(prefix)

@@ -74,6 +74,7 @@ def _read_meta(path: Path) -> dict[str, Any]:
         if path.stat().st_size == meta["size"]:
             if "base_url" not in meta:  # version 0.1 cached indexes without checking them
                 meta["base_url"] = _check(path)
+                meta["digest"] += "-" if meta["base_url"] else ""  # libmamba's binary copy is out of date
                 with suppress(OSError):
                     files.write(path.with_suffix(".meta"), json.dumps(meta))
             return meta
@@ -153,11 +154,11 @@ class _Info(TypedDict, total=False):
 
 
 def _check(path: Path) -> str:
-    """Raise ValueError unless the file is a whole index. Return its `base_url`, if any."""
+    """Raise ValueError unless the file is a whole index. Take its `base_url` out of it, and return that."""
     import msgspec
 
     records = dict[str, msgspec.defstruct("Record", [("name", str)], gc=False)]  # type: ignore[misc, valid-type]
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         try:
             parts = msgspec.json.decode(mapped, type=dict[str, msgspec.Raw])
             listings = parts.keys() & {"packages", "packages.conda"}
@@ -165,9 +166,13 @@ def _check(path: Path) -> str:
                 raise ValueError("it lists no packages")
             for name in listings:
                 msgspec.json.decode(parts[name], type=records)
-            info = msgspec.json.decode(parts.get("info", b"{}"), type=_Info)
+            info = bytes(parts.get("info", b"{}"))
+            url = msgspec.json.decode(info, type=_Info).get("base_url") or ""
         except msgspec.MsgspecError as error:
             raise ValueError(str(error)) from None
         finally:
             parts = {}  # its values point into the mapped file
-    return info.get("base_url") or ""
+        if url:  # libmamba would put it into the records' URLs, and fails on a relative one
+            start = mapped.find(info)
+            mapped[start : start + len(info)] = info.replace(b'"base_url"', b'"packages"')
+    return url

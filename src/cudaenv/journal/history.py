@@ -1,6 +1,6 @@
 """The journal's folder, `opt/cudaenv/journal`, and the changes that `undo` can take back.
 
-    made-N      an empty folder that marks the journal as ours; N folders above it were made for it
+    made-N-ID   an empty folder that marks the journal as ours; N folders above it were made for it
     pending     the change under way, or one that is being taken back
     1767...     a committed change, named by its time
 
@@ -10,11 +10,14 @@
 from __future__ import annotations
 
 import os
+import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cudaenv import events
+from cudaenv.errors import CudaenvError
 from cudaenv.journal.change import Change
 from cudaenv.model.prefix import Prefix, in_the_way
 from cudaenv.system import dirs, files
@@ -26,8 +29,34 @@ HAS_OLDER = "older-changes-are-in-the-cache"
 
 def made_folders(prefix: Prefix) -> list[Path] | None:
     """Return the folders above the journal that cudaenv made, innermost first; None if there is no journal."""
-    counts = [int(name[5:]) for name in files.listdir(prefix.journal) if name[:5] == "made-" and name[5:].isdecimal()]
+    marks = [match for name in files.listdir(prefix.journal) if (match := re.fullmatch(r"made-(\d+)-(\w+)", name))]
+    # In a project that was moved or copied, the folders around the prefix are someone else's.
+    counts = [int(mark[1]) if mark[2] == dirs.short_name(prefix.path) else min(int(mark[1]), 3) for mark in marks]
     return list(prefix.journal.parents)[: max(counts)] if counts else None
+
+
+def _outside_record(prefix: Prefix) -> Path:
+    """Return the file that counts the made folders while the prefix cannot: as they are being made, or removed."""
+    return dirs.state_dir() / "folders" / dirs.short_name(prefix.path)
+
+
+@contextmanager
+def _recorded_outside(prefix: Prefix, count: int) -> Iterator[None]:
+    with suppress(OSError, CudaenvError):  # at worst, a kill at this very moment leaves an empty folder
+        files.write(_outside_record(prefix), str(count))
+    yield
+    with suppress(OSError, CudaenvError):
+        _outside_record(prefix).unlink()
+
+
+def _left_by_a_kill(prefix: Prefix) -> int:
+    with suppress(OSError, ValueError, CudaenvError):
+        return int(_outside_record(prefix).read_text())
+    return 0
+
+
+def may_hold_something(prefix: Prefix) -> bool:
+    return prefix.root.exists() or _left_by_a_kill(prefix) > 0
 
 
 def create(prefix: Prefix) -> None:
@@ -39,13 +68,12 @@ def create(prefix: Prefix) -> None:
             return
         raise in_the_way(prefix.journal)
     parents = list(prefix.journal.parents)
-    count = sum(not os.path.lexists(folder) for folder in parents)
+    count = max(sum(not os.path.lexists(folder) for folder in parents), _left_by_a_kill(prefix))
     if prefix.has_state:  # version 0.1 listed them in the state
         recorded = prefix.read()["folders"]
         count = 1 + sum(os.path.relpath(folder, prefix.path) in recorded for folder in parents[1:])
-    elif not count and files.is_folder(prefix.root) and set(os.listdir(prefix.root)) <= {LOCK, prefix.journal.name}:
-        count = 1  # a cudaenv was killed while it made or removed this folder
-    (prefix.journal / f"made-{count}").mkdir(parents=True, exist_ok=True)
+    with _recorded_outside(prefix, count):
+        (prefix.journal / f"made-{count}-{dirs.short_name(prefix.path)}").mkdir(parents=True, exist_ok=True)
 
 
 def remove(prefix: Prefix) -> None:
@@ -53,15 +81,16 @@ def remove(prefix: Prefix) -> None:
     made = made_folders(prefix) or []
     if changes := _changes_in(prefix, prefix.journal):
         _move_to_cache(prefix, changes)
-    for name in sorted(files.listdir(prefix.journal), key=lambda name: name.startswith("made-")):
-        files.remove(prefix.journal / name)
-    with suppress(OSError):
-        (prefix.root / f"{LOCK}.owner").unlink(missing_ok=True)  # ours, on a file system without flock
-        if not (prefix.root / LOCK).stat().st_size:
-            (prefix.root / LOCK).unlink()
-    with suppress(OSError):
-        for folder in (prefix.journal, *made):
-            folder.rmdir()
+    with _recorded_outside(prefix, len(made)):
+        for name in sorted(files.listdir(prefix.journal), key=lambda name: name.startswith("made-")):
+            files.remove(prefix.journal / name)
+        with suppress(OSError):
+            (prefix.root / f"{LOCK}.owner").unlink(missing_ok=True)  # ours, on a file system without flock
+            if not (prefix.root / LOCK).stat().st_size:
+                (prefix.root / LOCK).unlink()
+        with suppress(OSError):
+            for folder in (prefix.journal, *made):
+                folder.rmdir()
 
 
 def pending(prefix: Prefix) -> Change:
@@ -87,7 +116,7 @@ def changes(prefix: Prefix) -> list[Change]:
 
 
 def note_older_changes(prefix: Prefix) -> None:
-    """Before a prefix gets a state: record whether `changes` has to look in the cache too."""
+    """Record whether `changes` has to look in the cache too."""
     if _changes_in(prefix, _cache_folder(prefix)):
         (prefix.journal / HAS_OLDER).touch()
 

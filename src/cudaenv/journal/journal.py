@@ -107,6 +107,7 @@ class Journal:
         if leave:
             change.leave_out(leave)
         files.move(change.folder, self._pending.folder)  # from here on, the next command would finish the job
+        history.note_older_changes(self.prefix)
         _take_back(self.prefix)
         remembered.save(self.prefix, earlier_request)
 
@@ -138,7 +139,7 @@ def opened(prefix: Prefix, command: str, dry_run: bool = False) -> Iterator[Jour
 
 def recover_if_abandoned(prefix: Prefix) -> None:
     """For commands that only read: take back a change whose process was killed, if this user may."""
-    if history.pending(prefix).folder.exists() and history.made_folders(prefix) is not None:
+    if prefix.is_in_mid_change and history.made_folders(prefix) is not None:
         with suppress(locks.Busy, OSError), _locked(prefix, wait=False):
             pass
 
@@ -158,6 +159,8 @@ def _locked(prefix: Prefix, wait: bool) -> Iterator[None]:
             if history.pending(prefix).folder.exists():
                 events.listener.note("Taking back a change that was interrupted")
                 _take_back(prefix)
+                if prefix.has_state:
+                    remembered.save(prefix)
             yield
         finally:
             if not prefix.has_state and not history.pending(prefix).entries():

@@ -61,8 +61,8 @@ def take(step: Step, path: Path, staged: Path | None, saved: Path) -> None:
         path.mkdir(exist_ok=True)
         return
     if step.before == EMPTY_FOLDER:
-        if files.is_folder(path) and not os.listdir(path):
-            with suppress(OSError):  # a mount point, say
+        if files.is_folder(path) and not os.listdir(path) and not os.path.ismount(path):
+            with suppress(PermissionError):
                 files.move(path, saved)
         return
     if step.before and not (staged and _saved_in_place(step, path, saved)):

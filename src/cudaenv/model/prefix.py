@@ -47,6 +47,11 @@ class Prefix:
     def has_state(self) -> bool:
         return any(map(os.path.exists, self.state_files))
 
+    @property
+    def is_in_mid_change(self) -> bool:
+        """Whether a command is changing the prefix, or was killed while it did."""
+        return (self.journal / "pending").exists() or (not self.has_state and self.journal.exists())
+
     def toolkit(self, minor: str) -> Path:
         return self.root / "toolkits" / minor
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cudaenv import events
+
+EMPTY_MARKER_LIFETIME = 5  # seconds
 
 
 class Busy(Exception):
@@ -56,13 +59,16 @@ def _held_by_marker(marker: Path, what: str, wait: bool) -> Iterator[None]:
     import filelock
 
     lock = filelock.SoftFileLock(marker)
-    try:
-        lock.acquire(timeout=0.2)
-    except filelock.Timeout:
-        if not wait:
-            raise Busy from None
-        _announce(what, marker)
-        lock.acquire(poll_interval=0.02)
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.2)
+        except filelock.Timeout:
+            if not wait:
+                raise Busy from None
+            _announce(what, marker)
+            with suppress(FileNotFoundError):  # filelock never breaks a marker whose holder died before writing to it
+                if not marker.stat().st_size and time.time() - marker.stat().st_mtime > EMPTY_MARKER_LIFETIME:
+                    marker.unlink()
     try:
         yield
     finally:
