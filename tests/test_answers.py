@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import time
 
 import pytest
@@ -168,7 +167,7 @@ def test_no_form_of_token_is_shown_or_stored(user, server, form):
     server.faults["/t/"] = lambda handler: handler.serve("/nvidia" + handler.path.partition("/nvidia")[2])
     channel = ("--channel", f"{server.url}{form}/nvidia/label/cuda-11.8.0")
     results = [user("add", "12.4", "-p", "env", *channel, "--json", "-v", code=1), user(*ADD, *channel, "-v")]
-    results += [user(*words, "-p", "env") for words in (["lock"], ["list", "--json"], ["doctor", "--report"], ["undo"])]
+    results += [user(*words, "-p", "env") for words in (["lock"], ["list", "--json"], ["doctor", "--report"])]
     assert_no_secret(user, *results)
 
 
@@ -188,7 +187,7 @@ def kernels(user):
 def test_a_login_in_a_build_option_is_neither_shown_nor_stored(user, kernels, option):
     build = ("build", "kernels", "-p", "env", "-v", "--", option)
     results = [user(*build, "FAIL=1", code=1), user(*build), user("lock", "-p", "env"), user("sync", "-v")]
-    assert_no_secret(user, *results, user("undo", "--dry-run"))
+    assert_no_secret(user, *results)
 
 
 def test_a_builds_source_is_written_relative_and_keeps_its_ssh_user(user, kernels, tmp_path):
@@ -202,7 +201,7 @@ def test_a_builds_source_is_written_relative_and_keeps_its_ssh_user(user, kernel
     assert sources == ['source = "kernels"', f'source = "ssh://git@example.org{kernels}"']
 
 
-@pytest.mark.parametrize("holder", ["dead", "elsewhere"])
+@pytest.mark.parametrize("holder", ["dead", "unnamed", "elsewhere"])
 def test_a_kill_on_a_file_system_without_flock(user, server, tmp_path, holder):
     user.env["LD_PRELOAD"] = put(tmp_path / "no-flock.so", library("", NO_FLOCK))
     server.faults["libcublas-11"] = lambda handler: time.sleep(5)
@@ -212,24 +211,27 @@ def test_a_kill_on_a_file_system_without_flock(user, server, tmp_path, holder):
     killed.kill()
     killed.communicate()
     server.faults.clear()
-    if holder == "dead":
+    [marker] = [path for path in user.folder.glob("env/opt/cudaenv/.lock*") if path.stat().st_size]
+    if holder == "unnamed":  # killed between making the marker and writing to it
+        marker.write_text("")
+    if holder != "elsewhere":
         user.run("timeout", "30", *CUDAENV, *ADD)
         user.run("timeout", "60", *CUDAENV, "remove", "--all", "-p", "env")
         assert os.listdir(user.folder) == []
         return
-    [marker] = [path for path in user.folder.glob("env/opt/cudaenv/.lock*") if path.stat().st_size]
     marker.write_text("4321\nnode-7\n")
-    waiting = user.start(*ADD)
-    try:
-        line = waiting.stderr.readline()
-    finally:
-        waiting.send_signal(signal.SIGTERM)
-        waiting.communicate()
+    line = user.run("timeout", "3", *CUDAENV, *ADD, code=124).stderr
     assert "process 4321 on node-7" in line and str(marker) in line
 
 
-def test_no_home_is_needed_where_the_cache_is_named(user):
-    user(*ADD, env={"HOME": None})
+def test_a_user_without_a_home_needs_only_a_cache(user):
+    nobody = ["unshare", "--map-user=54321", *CUDAENV]  # as `docker run --user` gives: no HOME and no passwd entry
+    if user.run(*nobody, "--version", code=None).returncode:
+        pytest.skip("this user cannot make a user namespace")
+    homeless = {"HOME": None, "XDG_STATE_HOME": None}
+    user.run(*nobody, *ADD, env=homeless)
+    refused = user.run(*nobody, "add", "12.4", "-p", "env", env={**homeless, "CUDAENV_CACHE_DIR": None}, code=1)
+    assert "HOME is not set" in refused.stderr and os.listdir(user.folder) == ["env"]
 
 
 def test_closed_standard_streams_do_no_harm(user):

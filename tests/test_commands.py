@@ -5,13 +5,12 @@ import pty
 import shutil
 import signal
 import subprocess
-import sys
 
 import pytest
 
 from tests.support import standins
 from tests.support.packages import put
-from tests.support.user import CUDAENV, snapshot
+from tests.support.user import CUDAENV, PYTHON, snapshot
 
 
 def test_toolkits_live_side_by_side(user):
@@ -117,7 +116,7 @@ def mounted(user, options, script):
     if user.run("unshare", "-rm", "mount", "-t", "tmpfs", "none", "disk", code=None).returncode:
         pytest.skip("this user cannot mount a tmpfs")
     script = f'cudaenv() {{ "$0" -m cudaenv "$@"; }}; mount -t tmpfs -o {options} none disk; {script}'
-    return user.run("unshare", "-rm", "sh", "-c", script, sys.executable, code=None)
+    return user.run("unshare", "-rm", "sh", "-c", script, PYTHON, code=None)
 
 
 def test_a_read_only_prefix_is_refused_before_any_request(user, server):

@@ -221,7 +221,7 @@ def test_a_real_bitsandbytes_is_repaired_replaced_and_restored(real, tmp_path):
     assert real.json("doctor", "--fix", "--gpu", "8.6")["fixed"] == ["bnb-no-binary"]
     assert standins.loaded_binary(real, python, gpu) == "libbitsandbytes_cuda126.so"
     repaired = contents(prefix)
-    assert real.json("optimizer", "--release", "0.45.5")["optimizer"]["status"] == "repaired"
+    assert real.json("optimizer", "--release", "0.43.3")["optimizer"]["status"] == "repaired"
     assert standins.loaded_binary(real, python, gpu) == "libbitsandbytes_cuda126.so"
     assert not (site(prefix) / "bitsandbytes-0.43.1.dist-info").exists()
     real("undo")

@@ -47,14 +47,14 @@ import os, types
 from torch import version
 __version__ = version.__version__
 _gpus = [divmod(int(word), 10) for word in os.environ.get("TEST_GPUS", "").split()]
-cuda = types.SimpleNamespace(
+cuda = globals().get("Namespace", types.SimpleNamespace)(
     is_available=lambda: bool(_gpus), device_count=lambda: len(_gpus), device=int, get_device_capability=lambda i=0: _gpus[i]
 )
 _C = types.SimpleNamespace(_has_xpu=False)
 """
 # Makes every other name in torch a class that does nothing, which is enough to import all of bitsandbytes.
 ANY_NAME = """
-import importlib.machinery, sys, torch.version
+import importlib.machinery, sys, types, torch.version
 class Anything(type):
     def __getattr__(cls, name):
         return anything(name)
@@ -62,6 +62,9 @@ def anything(name):
     if name.startswith("__"):
         raise AttributeError(name)
     return Anything(name, (), {"__init__": lambda *_, **__: None, "__call__": lambda self, function: function})
+class Namespace(types.SimpleNamespace):
+    def __getattr__(self, name):
+        return anything(name)
 class Submodules:
     def find_spec(self, name, *_):
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if name.startswith("torch.") else None
