@@ -1,7 +1,5 @@
 """The selection, the state and the project's files."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple

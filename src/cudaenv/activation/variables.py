@@ -3,8 +3,6 @@
 An activation records how to undo itself in `_CUDAENV_*` variables, so any of the three can undo any other.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

@@ -56,7 +56,6 @@ def make(
 ) -> Made | None:
     """Return a build's results, building them unless the cache has them. With `only_cached`, return None instead."""
     env, environ = snapshot.env, _environment(snapshot, target)
-    client.hold_cache()
     facts = [
         [origin.digest, wanted["system"], list(map(redact, wanted["options"])), target.gpus, machine.glibc()],
         folders.identity(dotted(target.cuda), toolkit["packages"]),
@@ -71,6 +70,7 @@ def make(
         if entry is None or again:
             if only_cached:
                 return None
+            client.hold_cache()
             if any(option.endswith(f"={MASK}") for option in wanted["options"]):
                 message = f"the build of {origin.name} takes a secret in its options, which cudaenv does not store"
                 raise CudaenvError("secret-needed", message, "run that `cudaenv build` command again, with the secret")

@@ -12,6 +12,7 @@ from cudaenv.model.desired import Package
 from cudaenv.system import cache_entries, dirs, files
 
 MANIFEST = "info/cudaenv.json"
+CHECKED = "info/cudaenv-checked"
 LOCAL_URL = "file:///cudaenv/"
 
 
@@ -104,3 +105,15 @@ def held_sha256(package: Package) -> str:
 
 def recorded_sha256(package: Package) -> str:
     return str(json.loads((entry(package) / "info/repodata_record.json").read_bytes())["sha256"])
+
+
+def mark_checked(package: Package) -> None:
+    """Record that the entry's files are right as of now. Linking one changes its ctime, and so does writing to it."""
+    with suppress(OSError):
+        (entry(package) / CHECKED).touch()
+
+
+def checked_at(package: Package) -> int:
+    with suppress(OSError):
+        return (entry(package) / CHECKED).stat().st_mtime_ns
+    return 0

@@ -5,8 +5,6 @@ saved-*         what the steps replaced
 summary.json    written at the commit: the command, and what it left at each path
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator

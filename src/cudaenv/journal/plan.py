@@ -1,13 +1,10 @@
 """A plan: actions and checks, as data. Planners make plans and write nothing; the journal applies them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from cudaenv.journal.workspace import Edits, Workspace
-    from cudaenv.model.desired import Desired
+from cudaenv.journal.workspace import Edits, Workspace
+from cudaenv.model.desired import Desired
 
 
 class Description(NamedTuple):

@@ -4,8 +4,6 @@ A step is logged before it is taken, with a fingerprint of both sides. So `rever
 the step got, and whether someone else has changed the path since.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import zlib

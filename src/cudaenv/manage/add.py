@@ -12,7 +12,8 @@ from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
 from cudaenv.manage.install import Outcome, reconcile
 from cudaenv.model.desired import Desired, Toolkit, desired_part, minor_of
-from cudaenv.planning import optimizer, requests, selection
+from cudaenv.planning import requests, selection
+from cudaenv.probe.python import why_no_cuda_torch
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import manifest, tracking, trainers
 from cudaenv.project.locate import MANIFEST
@@ -41,7 +42,7 @@ def with_toolkit(snapshot: Snapshot, toolkit: Toolkit, settings: dict[str, Any])
 
 def _pin(snapshot: Snapshot, project: manifest.Manifest | None) -> str:
     """Return the version specifier for bitsandbytes, which counts only if the env has none."""
-    if optimizer.why_skipped(snapshot.env):
+    if why_no_cuda_torch(snapshot.env):
         return ""
     release = (project.desired if project else snapshot.state)["release"]
     return f"=={release}" if release else trainers.optimizer_pin(snapshot.folder)
@@ -52,9 +53,13 @@ def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, wi
     with_optimizer = with_optimizer and (project is None or project.desired["optimizer"])
     if with_optimizer != snapshot.state["optimizer"]:
         settings["optimizer"] = with_optimizer
-    pin = _pin(snapshot, project) if with_optimizer else ""
-    has_optimizer = with_optimizer or (snapshot.env and "bitsandbytes" in snapshot.env.packages)
-    sonames = optimizer.sonames(snapshot, pin=pin) if has_optimizer else []
+    sonames, plan_optimizer = [], None
+    if snapshot.env and (with_optimizer or "bitsandbytes" in snapshot.env.packages):
+        from cudaenv.planning import optimizer
+
+        pin = _pin(snapshot, project) if with_optimizer else ""
+        sonames = optimizer.sonames(snapshot, pin=pin)
+        plan_optimizer = partial(optimizer.plan, snapshot, client, pin=pin) if with_optimizer else None
     toolkit = requests.for_add(snapshot, client, given, project, sonames)
     minors = [minor_of(toolkit)]
     return reconcile(
@@ -64,14 +69,14 @@ def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, wi
         with_toolkit(snapshot, toolkit, settings),
         minors,
         selection.project_update(snapshot, minors, settings=settings),
-        partial(optimizer.plan, snapshot, client, pin=pin) if with_optimizer else None,
+        plan_optimizer,
     )
 
 
 def repair_optimizer(
     journal: Journal, snapshot: Snapshot, client: Client, channel: str, release: str = "", binary: Path | None = None
 ) -> Outcome:
-    if why := optimizer.why_skipped(snapshot.env):
+    if why := why_no_cuda_torch(snapshot.env):
         raise CudaenvError("cpu-torch", f"bitsandbytes needs a CUDA torch, and {why}", "install one in this env first")
     return add_least(journal, snapshot, client, channel, [], True, release, binary, optimizer_is_required=True)
 
@@ -88,6 +93,8 @@ def add_least(
     optimizer_is_required: bool = False,
 ) -> Outcome:
     """Keep the selected toolkit, renew links and hooks, and add packages only for libraries that are nowhere else."""
+    from cudaenv.planning import optimizer
+
     project, settings, pin = project_defaults(snapshot), named_target(snapshot), ""
     if with_optimizer:
         settings |= {} if snapshot.state["optimizer"] else {"optimizer": True}

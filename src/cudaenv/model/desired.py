@@ -1,7 +1,5 @@
 """What a prefix should hold. `cudaenv.toml`, the lock, the remembered request and the prefix's state all store it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import TypedDict

@@ -1,7 +1,5 @@
 """The facts that differ by operating system and processor."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

@@ -1,7 +1,5 @@
 """The format of `state.json`: what a prefix holds, and the records that prove what cudaenv made in it."""
 
-from __future__ import annotations
-
 import json
 from typing import TypedDict
 

@@ -19,7 +19,7 @@ from cudaenv.optimizer import accept, choice, package, rules
 from cudaenv.optimizer import wheels as installers
 from cudaenv.optimizer.package import NAME, Copy
 from cudaenv.planning import wheels
-from cudaenv.probe.python import Env
+from cudaenv.probe.python import Env, why_no_cuda_torch
 from cudaenv.probe.snapshot import Snapshot
 
 FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
@@ -31,15 +31,6 @@ class OptimizerPlan(NamedTuple):
     actions: Sequence[Action] = ()
     notes: Sequence[str] = ()
     error: CudaenvError | None = None
-
-
-def why_skipped(env: Env | None) -> str:
-    """Return why this env has no use for bitsandbytes' CUDA binary; empty if it has."""
-    if env is None:
-        return "the prefix has no Python"
-    if env.torch is None:
-        return "the env has no torch"
-    return "" if env.cuda else f"torch {env.torch.version} is not a CUDA build"
 
 
 def _release(snapshot: Snapshot, env: Env, exact: str, pin: str) -> str:
@@ -65,8 +56,8 @@ def plan(
 ) -> OptimizerPlan:
     """Plan for the release `exact`, which replaces any other, and for the user's own binary if one is `given`."""
     env, release = snapshot.env, ""
-    if env is None or why_skipped(env):
-        return OptimizerPlan(notes=[why_skipped(env)] if env else [])
+    if env is None or why_no_cuda_torch(env):
+        return OptimizerPlan(notes=[why_no_cuda_torch(env)] if env else [])
     try:
         release = _release(snapshot, env, exact, pin)
         return _plan_release(snapshot, client, env, release, given)

@@ -10,7 +10,7 @@ from cudaenv.errors import CudaenvError
 from cudaenv.inside import startup
 from cudaenv.journal.plan import Action
 from cudaenv.optimizer.package import NAME
-from cudaenv.planning import optimizer, wheels
+from cudaenv.probe.python import why_no_cuda_torch
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system import files
 
@@ -27,13 +27,15 @@ def plan(snapshot: Snapshot, results: list[Path], source_name: str) -> ResultsPl
     prefix = snapshot.prefix
     binaries = [path for path in results if path.name.startswith("libbitsandbytes_cuda")]
     built_wheels = [path for path in results if path.suffix == ".whl"]
-    if (built_wheels and snapshot.env is None) or (binaries and optimizer.why_skipped(snapshot.env)):
-        message = f"the build made {results[0].name}, but {optimizer.why_skipped(snapshot.env)}"
+    if (built_wheels and snapshot.env is None) or (binaries and why_no_cuda_torch(snapshot.env)):
+        message = f"the build made {results[0].name}, but {why_no_cuda_torch(snapshot.env)}"
         raise CudaenvError("no-python", message, "name the env that it is for with --prefix")
     actions: list[Action] = []
     names, libraries = [], []
     for path in built_wheels:
         from packaging.utils import parse_wheel_filename
+
+        from cudaenv.planning import wheels
 
         name, version, _, _ = parse_wheel_filename(path.name)
         names.append(name)

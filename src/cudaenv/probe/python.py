@@ -104,3 +104,12 @@ def tensorflow_cuda(env: Env) -> tuple[Version, str]:
         return (), ""
     info = env.packages["tensorflow"] / "python/platform/build_info.py"
     return numbers(assigned(info, "cuda_version"))[:2], assigned(info, "cudnn_version").partition(".")[0]
+
+
+def why_no_cuda_torch(env: Env | None) -> str:
+    """Return why the env has no CUDA torch; empty if it has one."""
+    if env is None:
+        return "the prefix has no Python"
+    if env.torch is None:
+        return "the env has no torch"
+    return "" if env.cuda else f"torch {env.torch.version} is not a CUDA build"

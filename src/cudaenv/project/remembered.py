@@ -1,7 +1,5 @@
 """A record of each prefix outside it, so that `sync` can restore an env that was deleted and made again."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import suppress

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,33 +52,57 @@ def _hashes(listings: Iterable[list[dict[str, Any]]]) -> dict[str, set[str]]:
 def damage(folder: Path, packages: list[Package], thorough: bool) -> str:
     """Return what is wrong with a toolkit's files, if anything.
 
-    If `thorough`, every file is hashed. Otherwise only those that were written to after they were linked.
+    Files with a new modification time are hashed. If `thorough`, so are all others, except the cache's own files that
+    nothing has touched since they were last checked.
     """
-    records = [folder / "conda-meta/{name}-{version}-{build}.json".format(**package) for package in packages]
     listings = []
-    for record in records:
-        if (listing := _listing(record)) is None:
-            return f"{record.relative_to(folder)} is missing or damaged"
+    for package in packages:
+        record = "conda-meta/{name}-{version}-{build}.json".format(**package)
+        if (listing := _listing(folder / record)) is None:
+            return f"{record} is missing or damaged"
         listings.append(listing)
-    hashes, linked, suspects = _hashes(listings), (folder / IDENTITY).stat().st_mtime_ns, []
-    for name, allowed in hashes.items():
-        try:
-            status = os.lstat(f"{folder}/{name}")
-        except OSError:
-            return f"{name} is missing"
-        if allowed and (thorough or status.st_mtime_ns > linked) and not os.path.islink(f"{folder}/{name}"):
-            suspects.append((status.st_size, name))
-    if not suspects:
+    hashes, linked = _hashes(listings), (folder / IDENTITY).stat().st_mtime_ns
+    suspects: dict[str, int] = {}
+    shared = []  # packages whose files are the cache's own
+    for package, listing in zip(packages, listings, strict=True):
+        entry, checked = (str(cache.entry(package)), cache.checked_at(package)) if thorough else ("", 0)
+        is_shared = False
+        for name in (listed["_path"] for listed in listing):
+            try:
+                status = os.lstat(f"{folder}/{name}")
+            except OSError:
+                return f"{name} is missing"
+            if hashes[name] and stat.S_ISREG(status.st_mode):
+                in_cache = thorough and _is_same_file(status, f"{entry}/{name}")
+                is_shared |= in_cache
+                if status.st_mtime_ns > linked or (thorough and not (in_cache and status.st_ctime_ns <= checked)):
+                    suspects[name] = status.st_size
+        shared += [package] if is_shared else []
+    if changed := _first_changed(folder, suspects, hashes):
+        return f"{changed} differs from its package"
+    for package in shared:
+        cache.mark_checked(package)
+    return ""
+
+
+def _is_same_file(status: os.stat_result, path: str) -> bool:
+    with suppress(OSError):
+        return status.st_nlink > 1 and os.path.samestat(status, os.lstat(path))
+    return False
+
+
+def _first_changed(folder: Path, sizes: dict[str, int], hashes: dict[str, set[str]]) -> str:
+    """Hash files on every core, and return the name of one that does not match."""
+    if not sizes:
         return ""
     from concurrent.futures import ThreadPoolExecutor
 
-    def first_changed(names: list[str]) -> str:
-        return next((name for name in names if files.sha256_of(f"{folder}/{name}") not in hashes[name]), "")
+    def is_changed(name: str) -> bool:
+        return files.sha256_of(f"{folder}/{name}") not in hashes[name]
 
-    names, count = [name for _, name in sorted(suspects, reverse=True)], min(len(os.sched_getaffinity(0)), 8)
+    names, count = sorted(sizes, key=sizes.__getitem__, reverse=True), min(len(os.sched_getaffinity(0)), 8)
     with ThreadPoolExecutor(count) as pool:
-        changed = max(pool.map(first_changed, (names[start::count] for start in range(count))))
-    return f"{changed} differs from its package" if changed else ""
+        return max(pool.map(lambda start: next(filter(is_changed, names[start::count]), ""), range(count)))
 
 
 def foreign_files(folder: Path) -> list[str]:

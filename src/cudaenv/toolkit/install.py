@@ -85,6 +85,15 @@ def link(client: Client, packages: list[Package], staging: Path, final: Path, ve
     With `verify`, the cached files are hashed first.
     """
     client.start()
+    if not verify and all(map(client.has_cached, packages)):
+        try:  # holding the cache takes a tenth of such a run, so that is done only if a prune gets in the way
+            _link_cached(client, packages, staging, final)
+            return
+        except (OSError, CudaenvError):
+            if all(map(client.has_cached, packages)):
+                raise
+            for name in set(files.listdir(staging)) - {cache_entries.MARKER}:
+                files.remove(staging / name)
     client.hold_cache()
     for package in packages if verify else ():
         with cache_entries.lock(cache.key(package)):
@@ -92,12 +101,17 @@ def link(client: Client, packages: list[Package], staging: Path, final: Path, ve
                 cache.discard(entry)
     if missing := [package for package in packages if not client.has_cached(package, recheck=verify)]:
         download(client, missing)
+    _link_cached(client, packages, staging, final)
+
+
+def _link_cached(client: Client, packages: list[Package], staging: Path, final: Path) -> None:
     with events.listener.step(f"Linking {len(packages)} packages"):
         for package in packages:
             cache.make_read_only(cache.entry(package))
         client.link(linking.groups(packages), staging, final)
-    for package in packages:
+    for package in packages:  # this also fails if an entry has gone meanwhile
         package["sha256"] = cache.recorded_sha256(package)
+        cache.mark_checked(package)
 
 
 def check_path_length(folder: Path) -> None:
