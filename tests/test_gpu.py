@@ -9,7 +9,7 @@ import pytest
 
 from cudaenv.probe import machine
 from tests.support.packages import put
-from tests.support.user import site
+from tests.support.user import site, snapshot
 
 pytestmark = [
     pytest.mark.gpu,
@@ -36,9 +36,13 @@ def test_adamw8bit_follows_adamw(trainer):
     assert trainer.findings("--deep") == []
 
 
-def test_a_binary_placed_under_another_name_runs(trainer):
+def test_a_binary_placed_under_another_name_runs_and_is_undone(trainer):
+    outer = Path(importlib.util.find_spec("bitsandbytes").origin).parent
+    before = snapshot(outer), snapshot(trainer.folder)
     outcome = trainer.json("optimizer", env={"BNB_CUDA_VERSION": "999"})["optimizer"]
     assert outcome["binary"] == "libbitsandbytes_cuda999.so" and "AdamW8bit matches" in outcome["notes"][-1]
+    trainer("undo")
+    assert (snapshot(outer), snapshot(trainer.folder)) == before
 
 
 def test_the_example_kernel_follows_adamw(trainer, program):
