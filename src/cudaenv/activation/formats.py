@@ -12,7 +12,7 @@ from cudaenv.activation.variables import SEARCHES, SETTINGS
 
 
 def values(prefix: Path, view: Path) -> dict[str, str]:
-    """The variables that activation sets, as they would be in this process."""
+    """Return the variables that activation sets, as they would be in this process."""
     env = variables.apply(os.environ, prefix, view)
     return {item.name: env[item.name] for item in (*SETTINGS, *SEARCHES) if variables.old(item.name) in env}
 
@@ -22,7 +22,10 @@ def as_json(prefix: Path, view: Path) -> str:
 
 
 def dotenv(prefix: Path, view: Path) -> str:
-    """`docker --env-file` takes quotes literally, so a value is quoted only if other readers would misread it."""
+    """Return a dotenv file.
+
+    `docker --env-file` takes quotes literally, so a value is quoted only if others need that.
+    """
 
     def quoted(value: str) -> str:
         if not re.search(r"""["'`$\\#\n]""", value):

@@ -71,7 +71,7 @@ def entries(toolkit: Path, minor: str) -> dict[str, str | bytes]:
 
 
 def _compiler(toolkit: Path, minor: str) -> str:
-    """The word for `-ccbin`; empty where nvcc's own default is right."""
+    """Return the word for `-ccbin`; empty where nvcc's own default is right."""
     if (toolkit / PLATFORM.compiler_program).exists():
         return f"$root/toolkits/{minor}/{PLATFORM.compiler_program}"
     name = compiler.accepted(numbers(minor))

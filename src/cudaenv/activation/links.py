@@ -38,7 +38,7 @@ class EnvLibraries(NamedTuple):
 
 
 def library_folders(toolkit: Path) -> list[Path]:
-    """Both layouts. Where there is a targets folder, lib holds links into it, and the extras."""
+    """Return the library folders of both layouts. Beside a targets folder, lib holds links into it, and the extras."""
     return [toolkit / PLATFORM.target_folder / "lib", toolkit / "lib"]
 
 
@@ -47,7 +47,7 @@ def toolkit_libraries(toolkit: Path, major: int) -> dict[str, Path]:
 
 
 def folders(env_libraries: EnvLibraries, toolkit: Path, major: int) -> dict[str, dict[str, str]]:
-    """For each folder, the absolute target of each link."""
+    """Return the absolute target of each link, by folder."""
     env, own = env_libraries
     torch_major = env.cuda[0] if env and env.cuda else major
     newest = max(major, torch_major, FIRST_SHARED_WHEELS)
@@ -105,6 +105,6 @@ def folders(env_libraries: EnvLibraries, toolkit: Path, major: int) -> dict[str,
 
 
 def _real(path: str) -> str:
-    """`path` with its folder resolved. The last part may be a link that is meant to be followed later."""
+    """Return `path` with its folder resolved. The last part may be a link that is meant to be followed later."""
     folder, name = os.path.split(path)
     return f"{os.path.realpath(folder)}/{name}"

@@ -12,7 +12,7 @@ from cudaenv.activation.links import RUNTIME, EnvLibraries
 from cudaenv.activation.variables import LINK_FOLDERS
 from cudaenv.model import libraries
 from cudaenv.model.platform import PLATFORM
-from cudaenv.probe import loader, needs
+from cudaenv.probe import loader, required_libraries
 
 DRIVER = "libcuda.so"
 OPTIMIZER_PACKAGES = ("cuda-cudart", "libcublas", "libcusparse", "libcurand")
@@ -29,7 +29,10 @@ def needs_driver_alias(for_another_machine: bool) -> bool:
 def entries(
     env_libraries: EnvLibraries, links: dict[str, dict[str, str]], driver_alias: bool
 ) -> dict[str, str | bytes]:
-    """`preload/TRIGGER.N.so` is loaded on that trigger, for as long as the file behind `TRIGGER.when` exists."""
+    """Return the view's shims.
+
+    `preload/TRIGGER.N.so` is loaded on that trigger, while `TRIGGER.when` leads to a file.
+    """
     env, own = env_libraries
     if env is None:
         return {}
@@ -44,7 +47,7 @@ def entries(
             found[f"preload/{trigger}.{number}.so"] = shim.library([name], rpath=RPATH)
 
     driver = []
-    if driver_alias and any(asks for _, _, asks in needs.openers(env)):
+    if driver_alias and any(asks for _, _, asks in required_libraries.openers(env)):
         # Not a link: wherever this prefix runs, it leads to the driver that the loader would pick there.
         found[f"{LINK_FOLDERS[-1]}/{DRIVER}"] = shim.library([f"{DRIVER}.1"], soname=DRIVER)
         driver = [DRIVER]

@@ -45,7 +45,7 @@ fi
 
 
 def activate(prefix: Path, view: Path | None = None) -> str:
-    """Without `view`, an interactive shell follows `cudaenv use`, and a script keeps the toolkit that it finds."""
+    """Return the activation script. Without `view`, an interactive shell follows `use`, and a script does not."""
     root = prefix / "opt/cudaenv"
     marker = quote(f"{view or root / 'current'}/version")
     choose = f"{VIEW}={quote(str(view))}"

@@ -55,7 +55,7 @@ def added(name: str) -> str:
 
 
 def undo(environ: Mapping[str, str]) -> dict[str, str]:
-    """`environ` without any activation. What the user has changed since then stays."""
+    """Return `environ` without any activation. What the user has changed since then stays."""
     env = dict(environ)
     view = env.pop(VIEW, "")
     env.pop(PREFIX, None)

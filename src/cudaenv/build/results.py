@@ -19,7 +19,7 @@ LIBRARY = re.compile(r".*\.so(\.[\d.]+)?")
 
 
 def survey(folder: Path) -> dict[Path, int]:
-    """The wheels and libraries under `folder`, with their times."""
+    """Return the wheels and libraries under `folder`, with their times."""
     found = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in ("CMakeFiles", ".git")]
@@ -30,7 +30,7 @@ def survey(folder: Path) -> dict[Path, int]:
 
 
 def made(before: dict[Path, int], folder: Path) -> dict[str, Path]:
-    """By file name, the results that are new. A library that went into a wheel counts as part of it."""
+    """Return the results that are new, by file name. A library that went into a wheel counts as part of it."""
     new = {
         path.name: path
         for path, time in sorted(survey(folder).items(), key=lambda item: item[1])

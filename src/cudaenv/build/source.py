@@ -62,7 +62,7 @@ def identify(text: str, offline: bool) -> Source:
 
 
 def _files(root: Path) -> Iterator[Path]:
-    """Files and links, relative to `root`, in a fixed order."""
+    """Yield files and links, relative to `root`, in a fixed order."""
     total = 0
     for folder, folders, names in os.walk(root):
         here = Path(folder)
@@ -98,7 +98,7 @@ def _git(*arguments: str, cwd: Path | None = None) -> str:
 
 
 def _commit(url: str, ref: str, offline: bool) -> str:
-    """The commit that `ref` names now. The answer is kept for offline use."""
+    """Return the commit that `ref` names now. The answer is kept for offline use."""
     saved = dirs.cache_dir() / "index" / f"{hashlib.sha256(f'{url}@{ref}'.encode()).hexdigest()[:32]}.commit"
     if re.fullmatch(r"[0-9a-f]{40}", ref):
         return ref

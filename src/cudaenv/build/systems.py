@@ -86,7 +86,7 @@ def variables(target: BuildTarget) -> dict[str, str]:
 
 
 def commands(system: str, source: Path, options: list[str], env: Env | None, offline: bool) -> list[list[str]]:
-    """What to run in `source`. Anything else that a build writes goes beside it."""
+    """Return what to run in `source`. Anything else that a build writes goes beside it."""
     if system == "cmake":
         return [
             ["cmake", "-S", ".", "-B", "../build", "-DCMAKE_BUILD_TYPE=Release", *options],
@@ -96,7 +96,7 @@ def commands(system: str, source: Path, options: list[str], env: Env | None, off
         return [["make", "--always-make", f"--jobs={jobs()}", *options]]  # objects in the copy may be for another GPU
     assert env
     # An extension of torch must be compiled against the env's own.
-    isolation = ["--no-build-isolation"] * bool(re.search(r"(import|from) torch", _text(source)) or offline)
+    isolation = ["--no-build-isolation"] if offline or re.search(r"(import|from) torch", _text(source)) else []
     return [
         [*wheels.pip(env), "wheel", "-v", "--no-deps", "--no-cache-dir", "-w", "../wheels", *isolation, *options, "."]
     ]

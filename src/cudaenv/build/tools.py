@@ -15,7 +15,7 @@ PROGRAMS = ("cmake", "ninja", "make")
 
 
 def folder(client: Client) -> Path:
-    """A folder for PATH that holds those three programs and nothing else."""
+    """Return a folder for PATH that holds those three programs and nothing else."""
     with cache_entries.lock("tools"):
         home = cache_entries.find("tools/build", lambda found: (found / "programs" / PROGRAMS[-1]).exists())
         if home is None:

@@ -47,7 +47,9 @@ def markdown(facts: dict[str, str], findings: list[Finding]) -> str:
     lines = ["| | |", "|---|---|", *(f"| {name} | {value.replace('|', '/')} |" for name, value in facts.items())]
     for finding in findings:
         lines += ["", f"**{finding.severity}** `{finding.id}`: {finding.message}"]
-        lines += [f"- `{line}`" for line in finding.evidence] + [f"- fix: {finding.fix}"] * bool(finding.fix)
+        lines += [f"- `{line}`" for line in finding.evidence]
+        if finding.fix:
+            lines.append(f"- fix: {finding.fix}")
     text = SECRET.sub("<secret>", hide("\n".join(lines)))
     for home in {os.path.expanduser("~"), os.path.realpath(os.path.expanduser("~"))} - {"/"}:
         text = re.sub(rf"{re.escape(home)}\b", "~", text)

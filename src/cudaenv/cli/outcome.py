@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def short(path: str) -> str:
-    """`path`, relative if it lies under the working folder."""
+    """Return `path`, relative if it lies under the working folder."""
     relative = os.path.relpath(path)
     return path if relative.startswith("..") else relative
 

@@ -144,7 +144,7 @@ VERBS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
 
 
 def build(only: str = "") -> Parser:
-    """The parser; for a quick start, with the verb `only` alone."""
+    """Return the parser; for a quick start, with the verb `only` alone."""
     parser = _Parser(prog="cudaenv", description="CUDA toolkits side by side in a project's prefix.")
     parser.add_argument("--version", action="version", version=f"cudaenv {__version__}")
     verbs = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)

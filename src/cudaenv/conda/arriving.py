@@ -19,7 +19,10 @@ class Arriving(io.RawIOBase):
         self._descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
 
     def advance(self, count: int) -> None:
-        """`count` more bytes are in the file. A download that starts again gives fewer, and voids what was read."""
+        """Record that `count` more bytes have arrived.
+
+        A download that starts again gives fewer, and voids what was read.
+        """
         with self._changed:
             self.arrived += count
             self.abandoned |= count < 0

@@ -17,7 +17,7 @@ LOCAL_URL = "file:///cudaenv/"
 
 
 def key(package: Package) -> str:
-    """The entry's name. It holds a hash, because one file name can mean two builds on two channels."""
+    """Return the entry's name. It holds a hash, because one file name can mean two builds on two channels."""
     stem = f"{package['name']}-{package['version']}-{package['build']}"
     return f"{stem}-{(package['md5'] or package['sha256'])[:12]}"
 
@@ -70,13 +70,16 @@ def make_read_only(folder: Path) -> None:
 
 
 def listing(folder: Path) -> list[dict[str, Any]]:
-    """The entry's own list of its files, which libmamba links by."""
+    """Return the entry's own list of its files, which libmamba links by."""
     paths: list[dict[str, Any]] = json.loads((folder / "info/paths.json").read_bytes())["paths"]
     return paths
 
 
 def intact(folder: Path, thorough: bool = False) -> str:
-    """The archive's sha256 if the entry is whole, else "". Only files with a new time are hashed, unless `thorough`."""
+    """Return the archive's sha256 if the entry is whole, else "".
+
+    Only files with a new time are hashed, unless `thorough`.
+    """
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         suspects = set()
@@ -98,7 +101,7 @@ def intact(folder: Path, thorough: bool = False) -> str:
 
 
 def held_sha256(package: Package) -> str:
-    """The sha256 of the package's archive, if the cache holds that very package whole."""
+    """Return the sha256 of the package's archive, if the cache holds that very package whole."""
     found = intact(entry(package))
     return found if package["sha256"] in ("", found) else ""
 

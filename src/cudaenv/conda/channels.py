@@ -22,7 +22,7 @@ class Channels:
         self._secret_urls: dict[str, str] = {}
 
     def name(self, channel: str) -> str:
-        """What stands for `channel` in state and output. A URL's credentials are kept in memory only."""
+        """Return what stands for `channel` in state and output. A URL's credentials are kept in memory only."""
         secrets.learn(channel)
         name = redact(channel).rstrip("/")
         self._secret_urls.setdefault(name, channel.rstrip("/"))

@@ -108,7 +108,10 @@ class _Filling:
         self.unpacked(package["size"])
 
     def _download(self, package: Package, archive: Path, folder: Path) -> tuple[str, Listing | None]:
-        """bzip2 is slow enough to be worth unpacking as it arrives. That result counts only once the hash is right."""
+        """Download a package, and unpack a large bzip2 one as it arrives.
+
+        That result counts only once the hash is right.
+        """
         large = package["size"] > LARGE
         with ExitStack() as unpacker:
             early: list[Listing] = []

@@ -13,7 +13,7 @@ NOARCH_PYTHON = ("site-packages/", "python-scripts/")  # placed by the Python in
 
 
 def groups(packages: list[Package]) -> list[list[Path]]:
-    """The packages' cache entries, in groups that give the same tree when linked side by side."""
+    """Return the packages' cache entries, in groups that give the same tree when linked side by side."""
     # libmamba hashes whatever a symbolic link leads to in another package, which costs seconds for the links in the
     # small -dev packages, unless they come first and still dangle.
     entries = map(cache.entry, sorted(packages, key=lambda package: package["size"]))

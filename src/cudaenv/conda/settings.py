@@ -87,7 +87,7 @@ class Settings:
         return next(filter(None, map(os.environ.get, names)), True)
 
     def with_token(self, url: str) -> str:
-        """`url` with the token that `anaconda login` stored for its server, if any."""
+        """Return `url` with the token that `anaconda login` stored for its server, if any."""
         if "/t/" in url or not self.switch("add_anaconda_token", True):
             return url
         chosen = os.environ.get("BINSTAR_CONFIG_DIR")
@@ -107,7 +107,7 @@ def _config_home() -> Path:
 
 
 def _rc_files() -> Iterator[Path]:
-    """conda's search path, weakest first."""
+    """Yield the settings files on conda's search path, weakest first."""
 
     def inside(*folders: str | Path | None) -> list[Path]:
         return [Path(folder, name) for folder in folders if folder for name in (".condarc", "condarc", "condarc.d")]

@@ -93,7 +93,7 @@ class _Writer:
         self.files[name] = [member.size, int(member.mtime)]
 
     def make_links(self) -> None:
-        """Every link's folder is a real one by now, and a link cannot replace it."""
+        """Make the links. Every link's folder is a real one by now, and a link cannot replace it."""
         for name, member in sorted(self.links.items(), key=lambda item: item[1].issym()):
             if member.issym():
                 os.symlink(member.linkname, f"{self.folder}/{name}")

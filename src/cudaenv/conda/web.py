@@ -86,7 +86,7 @@ class Web:
 
     @contextmanager
     def open(self, url: str, headers: dict[str, str]) -> Iterator[Response]:
-        """One request. Only 2xx, 304 and 416 are yielded."""
+        """Send one request. Only 2xx, 304 and 416 are yielded."""
         self.check_cancelled()
         if url.startswith("file:"):
             path = unquote(urlsplit(url).path)

@@ -14,7 +14,7 @@ from cudaenv.probe import consumers
 
 
 def run(inspection: Inspection) -> Iterator[tuple[str, Finding | None]]:
-    """Each consumer that the env has, with the finding if it fails."""
+    """Yield each consumer that the env has, with the finding if it fails."""
     env = inspection.env
     requests: dict[str, dict[str, object]] = {}
     if env and env.torch:

@@ -72,7 +72,7 @@ class Sign:
 
 
 def _scan(stream: BinaryIO) -> tuple[dict[str, list[Hit]], dict[str, str]]:
-    """The first match of each signature, by fault id or noise message, and the versions."""
+    """Return the first match of each signature, by fault id or noise message, and the versions."""
     data = recipes.load("faults")
     waiting = [
         (entry.get("id", entry["message"]), Sign(sign), kind == "signs")
@@ -103,7 +103,7 @@ def _torch_cuda(versions: dict[str, str]) -> str:
 
 
 def _sort_by_major(hits: dict[str, list[Hit]], cuda: str) -> None:
-    """Two faults print the same words. Torch's CUDA, where the log gives it, tells them apart."""
+    """Use torch's CUDA, where the log gives it, to tell apart two faults that print the same words."""
     pair = ("runtime-lib-missing", "wrong-cuda-major")
     unsorted = [(key, hit) for key in pair for hit in hits.get(key, [])] if cuda else []
     for key, hit in unsorted:
@@ -124,7 +124,7 @@ def explain(stream: BinaryIO) -> Explanation:
     proven = [key for key in faults if any(hit.proof for hit in hits[key])]
 
     def cause_of(key: str) -> str | None:
-        """A proven fault that explains `key`. Of two that explain each other, the one listed first does."""
+        """Return a proven fault that explains `key`. Of two that explain each other, the one listed first does."""
         causes = (other for other in proven if key in faults[other].get("explains", []))
         mutual = faults[key].get("explains", []) if key in proven else []
         return next((other for other in causes if other not in mutual or proven.index(other) < proven.index(key)), None)

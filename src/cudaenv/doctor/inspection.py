@@ -48,7 +48,7 @@ class Inspection:
             self.environ["PATH"] = f"{prefix}/bin:{snapshot.variables.get('PATH', os.defpath)}"
 
     def load_torch(self, environ: dict[str, str]) -> Process:
-        """The env's Python after `import torch`."""
+        """Return the env's Python after `import torch`."""
         loaded = Process(environ, self.prefix.python or sys.executable)
         if self.env and self.env.torch:
             for path in (self.env.torch.folder / "lib" / name for name in TORCH_LIBRARIES):
@@ -92,7 +92,7 @@ class Inspection:
 
     @cached_property
     def cuda_home(self) -> Path | None:
-        """By torch's order of search."""
+        """The CUDA_HOME that torch would find."""
         if chosen := self.environ.get("CUDA_HOME") or self.environ.get("CUDA_PATH"):
             return Path(chosen)
         if nvcc := shutil.which("nvcc", path=self.environ.get("PATH")):
@@ -122,7 +122,7 @@ class Inspection:
         return dotted(self.cudnn[:2]) in recipes.load("libraries")["cudnn"][f"opens_{what}"]
 
     def short(self, path: str | Path) -> str:
-        """A path as short as it can be and still be found."""
+        """Return a path as short as it can be and still be found."""
         normal = Path(os.path.normpath(path))
         bases = [*(self.env.sites if self.env else []), self.prefix.path]
         return next((str(normal.relative_to(base)) for base in bases if normal.is_relative_to(base)), str(normal))

@@ -52,7 +52,7 @@ class Block:
         return self._text.split(b"\n"), list(accumulate(map(len, self._squashed_lines.split(b"\n"))))
 
     def lines(self, start: int, end: int, around: int = 0) -> str:
-        """The lines, joined and without borders, that hold this stretch of `squashed`."""
+        """Return the lines, joined and without borders, that hold this stretch of `squashed`."""
         lines, ends = self._index
         first, last = bisect_right(ends, start), bisect_right(ends, end - 1)
         skip = max(start - (ends[first - 1] if first else 0) - LONGEST_LINE // 4, 0)  # a line can be megabytes long
@@ -62,7 +62,7 @@ class Block:
 
 
 def blocks(stream: BinaryIO) -> Iterator[Block]:
-    """Overlapping blocks, so that no match falls between two."""
+    """Yield overlapping blocks, so that no match falls between two."""
     tail, offset = b"", 0
     while data := stream.read(BLOCK):
         yield Block(tail + data, offset)

@@ -76,7 +76,7 @@ def import_optimizer(torch: Any, folder: str, stand_ins: list[tuple[int, ...]]) 
 
 
 def step_error(torch: Any, optimizer: Any, device: int) -> float:
-    """How far `optimizer` moves a tensor from where torch's AdamW does, relative to the distance moved."""
+    """Return how far `optimizer` moves a tensor from where torch's AdamW does, relative to the distance moved."""
     torch.manual_seed(0)
     start = torch.randn(256, 256).to(device)
     ours, theirs = (torch.nn.Parameter(start.clone()) for _ in range(2))

@@ -8,7 +8,7 @@ from importlib.machinery import PathFinder
 
 
 def locate(name: str) -> str:
-    """The folder of the package that `import name` would load."""
+    """Return the folder of the package that `import name` would load."""
     for finder in sys.meta_path:
         spec = finder.find_spec(name, None) if hasattr(finder, "find_spec") else None
         if spec and spec.origin and spec.origin.endswith("__init__.py"):

@@ -124,7 +124,7 @@ def keep_repair(package: str) -> None:
 
 
 def loader_with_torch_runtime(path: "Any") -> "Any":
-    """The loader's module, run with CONDA_PREFIX at a folder that holds only torch's runtime.
+    """Return the loader's module, run with CONDA_PREFIX at a folder that holds only torch's runtime.
 
     Releases up to 0.40.0 take their CUDA version from the first place with a libcudart.so, and look there first.
     """

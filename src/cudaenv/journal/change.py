@@ -60,7 +60,7 @@ class Change:
         return summary
 
     def places(self, entry: Entry) -> Iterator[tuple[Step, Path, Path]]:
-        """Yield each step of an entry, with its path and the place of what it saves."""
+        """Return `channel`, and if it is a label, those that its files may have moved to."""
         for number, step in enumerate(entry["steps"]):
             yield step, self.prefix.path / step.path, self.folder / f"saved-{entry['id']}-{number}"
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
@@ -17,6 +17,9 @@ from cudaenv.probe.python import why_no_cuda_torch
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import manifest, tracking, trainers
 from cudaenv.project.locate import MANIFEST
+
+if TYPE_CHECKING:
+    from cudaenv.planning.optimizer import OptimizerPlan
 
 
 def project_defaults(snapshot: Snapshot) -> manifest.Manifest | None:
@@ -61,16 +64,7 @@ def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, wi
         sonames = optimizer.sonames(snapshot, pin=pin)
         plan_optimizer = partial(optimizer.plan, snapshot, client, pin=pin) if with_optimizer else None
     toolkit = requests.for_add(snapshot, client, given, project, sonames)
-    minors = [minor_of(toolkit)]
-    return reconcile(
-        journal,
-        snapshot,
-        client,
-        with_toolkit(snapshot, toolkit, settings),
-        minors,
-        selection.project_update(snapshot, minors, settings=settings),
-        plan_optimizer,
-    )
+    return _select(journal, snapshot, client, toolkit, settings, plan_optimizer)
 
 
 def repair_optimizer(
@@ -103,14 +97,20 @@ def add_least(
         if snapshot.env and (not selected or selected.startswith(f"{snapshot.env.cuda[0]}.")):
             sonames = [*sonames, *optimizer.sonames(snapshot, release, pin)]
     toolkit = requests.smallest(snapshot, client, channel, project, sonames)
-    minors = [minor_of(toolkit)]
-    return reconcile(
-        journal,
-        snapshot,
-        client,
-        with_toolkit(snapshot, toolkit, settings),
-        minors,
-        selection.project_update(snapshot, minors, settings=settings),
-        partial(optimizer.plan, snapshot, client, release, pin, binary) if with_optimizer else None,
-        optimizer_is_required,
-    )
+    plan_optimizer = partial(optimizer.plan, snapshot, client, release, pin, binary) if with_optimizer else None
+    return _select(journal, snapshot, client, toolkit, settings, plan_optimizer, optimizer_is_required)
+
+
+def _select(
+    journal: Journal,
+    snapshot: Snapshot,
+    client: Client,
+    toolkit: Toolkit,
+    settings: dict[str, Any],
+    plan_optimizer: Callable[[], OptimizerPlan] | None,
+    optimizer_is_required: bool = False,
+) -> Outcome:
+    """Install and select `toolkit`, and record it with `settings` in the project's files."""
+    desired, minors = with_toolkit(snapshot, toolkit, settings), [minor_of(toolkit)]
+    project = selection.project_update(snapshot, minors, settings=settings)
+    return reconcile(journal, snapshot, client, desired, minors, project, plan_optimizer, optimizer_is_required)

@@ -43,7 +43,7 @@ def build(
     rebuild: bool = False,
     remember: bool = True,
 ) -> Built:
-    """A dry run plans to install the results too, if the cache has them."""
+    """Build a source and install the results. A dry run plans to install them too, if the cache has them."""
     origin, gpus = source.identify(wanted["source"], client.settings.offline), snapshot.machine.capabilities
     if not gpus:
         raise UsageError("no-gpu-here", "there is no GPU here to build for", "name the target's, as in --gpu 8.6")

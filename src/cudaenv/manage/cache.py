@@ -33,7 +33,7 @@ def _stats(path: Path) -> Iterator[os.stat_result]:
 
 
 def _measure(groups: dict[str, list[Path]]) -> dict[str, Usage]:
-    """Each file counts once, in the first group that has it."""
+    """Return each group's size. A file counts once, in the first group that has it."""
     seen: dict[int, tuple[str, os.stat_result, int]] = {}
     for group, paths in groups.items():
         for found in (found for path in paths for found in _stats(path)):

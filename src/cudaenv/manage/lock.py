@@ -61,13 +61,17 @@ def resolved(snapshot: Snapshot, client: Client, listed: Desired, locked: Desire
 
 
 def _solve(snapshot: Snapshot, client: Client, request: Toolkit) -> Toolkit:
-    from cudaenv.planning import needed
+    from cudaenv.planning import missing_libraries
     from cudaenv.toolkit import resolve
 
     version = numbers(request["requested"])
     releases.check_exists(version)
     request = request | {"channel": request["channel"] or parse_channel(snapshot.variables.get("CUDAENV_CHANNEL", ""))}
     if request["profile"] == "needed" and (env := snapshot.env):
-        request["needed"] = sorted(needed.packages(snapshot.prefix, env, needed.for_env(env, version[0]), version[0]))
+        request["needed"] = sorted(
+            missing_libraries.packages(
+                snapshot.prefix, env, missing_libraries.required_by_env(env, version[0]), version[0]
+            )
+        )
     with events.listener.step(f"Resolving CUDA {request['requested']}"):
         return resolve.resolve(client, request)

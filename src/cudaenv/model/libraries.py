@@ -26,7 +26,10 @@ class Library(NamedTuple):
 
 @cache
 def known(also_major: int = 0) -> dict[str, Library]:
-    """Every library by soname. Those of `also_major`, if newer than our data, continue the last major's numbering."""
+    """Return every library by soname.
+
+    Those of `also_major`, if newer than our data, continue the last major's numbering.
+    """
     data = recipes.load("libraries")["library"]
     newest = releases.known()[-1][0]
     table: dict[str, Library] = {}
@@ -47,12 +50,12 @@ def known(also_major: int = 0) -> dict[str, Library]:
 
 
 def main_soname(package: str, major: int) -> str | None:
-    """The soname of a package's first library in this CUDA major."""
+    """Return the soname of a package's first library in this CUDA major."""
     first = next(entry["names"][0] for entry in recipes.load("libraries")["library"] if entry["package"] == package)
     found = (lib.soname for lib in known(major).values() if lib.plain == f"lib{first}.so" and major in lib.majors)
     return next(found, None)
 
 
 def unhashed(filename: str) -> str:
-    """The soname behind the name that a wheel gave its private copy: libcudart-d0da41ae.so.11.0."""
+    """Return the soname behind the name that a wheel gave its private copy: libcudart-d0da41ae.so.11.0."""
     return re.sub(r"-[0-9a-f]{8}(?=\.so)", "", filename)

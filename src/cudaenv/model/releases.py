@@ -10,7 +10,7 @@ from cudaenv.model.versions import Version, dotted, numbers
 
 
 def known() -> list[Version]:
-    """Every known minor release, oldest first."""
+    """Return every known minor release, oldest first."""
     return sorted(map(numbers, recipes.load("toolkits")["release"]))
 
 
@@ -38,7 +38,7 @@ def major_facts(major: int) -> dict[str, str]:
 
 
 def driver_runs(driver: Version, major: int) -> bool:
-    """Whether the driver runs programs of this CUDA major. A bare branch (535) counts as any driver of it."""
+    """Return whether the driver runs programs of this CUDA major. A bare branch (535) counts as any driver of it."""
     return driver >= numbers(major_facts(major)["driver"])[: len(driver)]
 
 
@@ -47,7 +47,7 @@ def newest_major(driver: Version) -> int | None:
 
 
 def span(gpu: Version) -> tuple[Version, Version | None]:
-    """The first and last releases that compile for a GPU. One newer than our data needs the newest release."""
+    """Return the first and last releases that compile for a GPU. One newer than our data needs the newest release."""
     table = {numbers(key): value for key, value in recipes.load("toolkits")["capability"].items()}
     if gpu < min(table):
         return (5, 0), (10, 2)

@@ -10,7 +10,7 @@ Version = tuple[int, ...]
 
 
 def numbers(text: str) -> Version:
-    """The leading dotted numbers of `text`: (2, 5, 1) for "2.5.1+cu124"."""
+    """Return the leading dotted numbers of `text`: (2, 5, 1) for "2.5.1+cu124"."""
     match = re.match(r"[0-9]+(\.[0-9]+)*", text)
     return tuple(map(int, match[0].split("."))) if match else ()
 
@@ -20,12 +20,12 @@ def dotted(version: Version) -> str:
 
 
 def driver_text(version: Version) -> str:
-    """As NVIDIA writes it: 535.104.05."""
+    """Return a driver's version as NVIDIA writes it: 535.104.05."""
     return ".".join(f"{part:02}" for part in version)
 
 
 def parse_cuda(text: str) -> Version:
-    """A CUDA version as people type it: 12, 11.8, 11.8.0, cu118, 118, cuda-11.8 or v11.8."""
+    """Parse a CUDA version as people type it: 12, 11.8, 11.8.0, cu118, 118, cuda-11.8 or v11.8."""
     bare = re.sub(r"^(cuda|cu|v)[-_ ]?", "", text.strip().lower())
     if re.fullmatch(r"1[0-9]{2,3}", bare):
         return int(bare[:2]), int(bare[2:])

@@ -14,7 +14,7 @@ from cudaenv.probe import devicecode, elf, installed, machine
 
 
 def fault(path: Path, rules: Rules, cuda: Version, gpus: Sequence[Version]) -> Fault | None:
-    """Why this binary cannot serve, if it cannot."""
+    """Return why this binary cannot serve, if it cannot."""
     try:
         needed = elf.dynamic(path).needed
         known = libraries.known(cuda[0])
@@ -41,13 +41,16 @@ def fault(path: Path, rules: Rules, cuda: Version, gpus: Sequence[Version]) -> F
 
 
 def is_shipped(copy: Copy, name: str, path: Path) -> bool:
-    """Whether `path` is the very file that the release's wheel has under `name`."""
+    """Return whether `path` is the very file that the release's wheel has under `name`."""
     entries = installed.record(copy.info, containing=name) if copy.info else []
     return any(entry.path == f"{NAME}/{name}" and installed.matches(entry, path) for entry in entries)
 
 
 def foreign(path: Path, reference: Path) -> str:
-    """How `path` differs from a shipped binary. Within a release, all CUDA builds export the same C functions."""
+    """Return how `path` differs from a shipped binary.
+
+    Within a release, all CUDA builds export the same C functions.
+    """
 
     def interface(binary: Path) -> set[str]:
         return {name for name in elf.symbols(binary).functions if not name.startswith(("_", "cuda"))}

@@ -29,7 +29,9 @@ class Binaries(NamedTuple):
 
 
 def choose_release(env: Env, gpus: Sequence[Version], pin: str) -> str:
-    """The release for an env that has none: the newest within the project's pin, or else the newest that suits."""
+    """Return the release for an env that has none: the newest within the project's pin, or else the newest that
+    suits.
+    """
     from packaging.specifiers import SpecifierSet
 
     wanted = SpecifierSet(pin)
@@ -42,7 +44,7 @@ def choose_release(env: Env, gpus: Sequence[Version], pin: str) -> str:
 def impossible(
     env: Env, gpus: Sequence[Version], message: str, cause: str = "", code: str = "bnb-no-binary"
 ) -> CudaenvError:
-    """An error that names what would work."""
+    """Return an error that names what would work."""
     assert env.torch
     torch = f"torch {env.torch.version} (CUDA {dotted(env.cuda)})"
     beyond = next((gpu for gpu in gpus if not releases.compiles_for(env.cuda, gpu)), None)
@@ -150,7 +152,7 @@ def binaries(
 
 
 def _incomplete(copy: Copy, present: dict[str, Path]) -> bool:
-    """Whether an installed copy lacks binaries that the release's wheel has, or holds altered ones."""
+    """Return whether an installed copy lacks binaries that the release's wheel has, or holds altered ones."""
     assert copy.info
     entries = installed.record(copy.info, containing="/libbitsandbytes_cuda")
     listed = [entry.path.rpartition("/")[2] for entry in entries if entry.hash_]

@@ -61,7 +61,7 @@ def placed_binaries(prefix: Prefix, copy: Copy, repair: Repair | None) -> dict[s
 
 
 def is_repaired(prefix: Prefix, copy: Copy, repair: Repair) -> bool:
-    """Whether `repair` was made to this very copy and release."""
+    """Return whether `repair` was made to this very copy and release."""
     same_place = os.path.realpath(prefix.path / repair["package"]) == os.path.realpath(copy.folder)
     return same_place and startup.checksum(str(copy.release_marker)) == repair["checksum"]
 
@@ -72,7 +72,7 @@ def binaries(folder: Path) -> dict[str, Path]:
 
 
 def own_binaries(prefix: Prefix, copy: Copy, repair: Repair | None) -> dict[str, Path]:
-    """The copy's CUDA binaries as they would be without our repair."""
+    """Return the copy's CUDA binaries as they would be without our repair."""
     found = binaries(copy.folder)
     for name in repair["placed"] if repair else ():
         if (ours := store(prefix) / "placed" / name).is_file() and startup.same(str(copy.folder / name), str(ours)):

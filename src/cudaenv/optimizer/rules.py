@@ -76,12 +76,12 @@ def cuda_of(name: str) -> Version:
 
 
 def by_distance(cuda: Version, other: Version) -> tuple[bool, int]:
-    """A sort key: the same minor, then lower ones, then higher ones."""
+    """Return a sort key: the same minor, then lower ones, then higher ones."""
     return other > cuda, abs(other[1] - cuda[1])
 
 
 def default_names(rules: Rules, cuda: Version, gpus: Sequence[Version]) -> list[str]:
-    """The files that the loader may ask for without an override, the likeliest first."""
+    """Return the files that the loader may ask for without an override, the likeliest first."""
     if not gpus or rules.deciding == "last":  # CUDA's order of devices is a guess, so each is allowed for
         deciding = list(reversed(gpus)) or list(ANY_GPUS)
     else:
@@ -98,7 +98,7 @@ def default_names(rules: Rules, cuda: Version, gpus: Sequence[Version]) -> list[
 
 
 def overridden(rules: Rules, name: str, environ: Mapping[str, str]) -> str:
-    """The file that the loader asks for in place of `name` under the environment's override; else ""."""
+    """Return the file that the loader asks for in place of `name` under the environment's override; else ""."""
     value = environ.get(rules.variable)
     if value is None or not (value or rules.digits):
         return ""
@@ -109,7 +109,7 @@ def overridden(rules: Rules, name: str, environ: Mapping[str, str]) -> str:
 
 
 def opened(rules: Rules, name: str, present: Iterable[str]) -> str:
-    """The file that the loader opens when it wants `name` and has no override."""
+    """Return the file that the loader opens when it wants `name` and has no override."""
     cuda = cuda_of(name)
     kin = [other for other in present if cuda_of(other)[:1] == cuda[:1]] if rules.nearest else []
     return min(kin, key=lambda other: by_distance(cuda, cuda_of(other)), default=name)
@@ -140,7 +140,7 @@ def missing_imports(release: str, env: Env) -> list[str]:
 
 
 def serves(release: str, cuda: Version, gpus: Sequence[Version]) -> bool:
-    """Whether the release ships one binary for this CUDA major and all these GPUs."""
+    """Return whether the release ships one binary for this CUDA major and all these GPUs."""
     for listing in of(release).sass.get(str(cuda[0]), []):
         code = DeviceCode(frozenset(divmod(int(word), 10) for word in listing.split()), frozenset(), frozenset())
         if all(map(code.runs_on, gpus)):
@@ -149,6 +149,6 @@ def serves(release: str, cuda: Version, gpus: Sequence[Version]) -> bool:
 
 
 def suitable(env: Env, gpus: Sequence[Version]) -> list[str]:
-    """The releases that suit the env and serve its torch and these GPUs, oldest first."""
+    """Return the releases that suit the env and serve its torch and these GPUs, oldest first."""
     releases = recipes.load("optimizers")["choice"]["releases"]
     return [name for name in releases if not import_fault(name, env, gpus) and serves(name, env.cuda, gpus)]

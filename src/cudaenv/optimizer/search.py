@@ -31,7 +31,7 @@ print(version.value)"""
 
 
 def runtimes(rules: Rules, environ: Mapping[str, str], root: Path) -> list[str]:
-    """The hits of the first step that has any. The loader takes any one of them."""
+    """Return the hits of the first step that has any. The loader takes any one of them."""
     others = [value for name, value in environ.items() if "/" in value and "CONDA" not in name and name not in IGNORED]
     steps = (
         [f"{environ['CONDA_PREFIX']}/lib"] if "CONDA_PREFIX" in environ else [],
@@ -46,7 +46,7 @@ def runtimes(rules: Rules, environ: Mapping[str, str], root: Path) -> list[str]:
 
 
 def version(path: str, torch: Version) -> Version:
-    """What `cudaRuntimeGetVersion` of this file gives on a machine with a driver."""
+    """Return what `cudaRuntimeGetVersion` of this file gives on a machine with a driver."""
     named = numbers(os.path.realpath(path).rpartition(".so.")[2])
     if len(named) > 2:
         return named[:2]

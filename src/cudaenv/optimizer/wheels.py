@@ -17,7 +17,7 @@ from cudaenv.system.secrets import hide
 
 
 def pip(env: Env) -> list[str]:
-    """The env's own pip, or ours aimed at the env."""
+    """Return the env's own pip, or ours aimed at the env."""
     if "pip" in env.packages:
         return process.module_command(env.python, "pip")
     return [*process.module_command(sys.executable, "pip"), "--python", str(env.python)]

@@ -10,7 +10,7 @@ from cudaenv.errors import CudaenvError
 from cudaenv.model import releases
 from cudaenv.model.desired import Toolkit, minor_of, parse_extras, satisfies, unresolved
 from cudaenv.model.versions import Version, dotted, numbers
-from cudaenv.planning import needed, versions
+from cudaenv.planning import missing_libraries, versions
 from cudaenv.planning.toolkits import check_driver
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.snapshot import Snapshot
@@ -34,7 +34,9 @@ def for_add(
         result["channel"] = given["channel"] or result["channel"]
         if snapshot.env and result["profile"] == "needed":
             sonames = list(optimizer_sonames) if snapshot.env.cuda[:1] == version[:1] else []
-            return _with_libraries(snapshot, result, sonames + needed.for_env(snapshot.env, version[0]))
+            return _with_libraries(
+                snapshot, result, sonames + missing_libraries.required_by_env(snapshot.env, version[0])
+            )
         return result
 
     version = numbers(given["requested"])
@@ -100,7 +102,7 @@ def _with_libraries(snapshot: Snapshot, request: Toolkit, sonames: Sequence[str]
     """Add the packages that supply those of `sonames` that neither the env, the system nor the toolkit has."""
     if not snapshot.env or not sonames:
         return request
-    specs = needed.packages(snapshot.prefix, snapshot.env, sonames, numbers(request["requested"])[0])
+    specs = missing_libraries.packages(snapshot.prefix, snapshot.env, sonames, numbers(request["requested"])[0])
     supplied = {extra.partition("=")[0] for extra in request["extras"]}
     held = snapshot.state["toolkits"].get(minor_of(request))
     if held and held["profile"] == request["profile"] != "needed":

@@ -20,7 +20,7 @@ def gcc_major(command: str) -> int | None:
 
 @cache
 def accepted(minor: Version) -> str | None:
-    """The name of a compiler on PATH that this release's nvcc accepts, preferring the default one."""
+    """Return the name of a compiler on PATH that this release's nvcc accepts, preferring the default one."""
     newest_glibc = releases.major_facts(minor[0]).get("glibc")
     if newest_glibc and machine.glibc() > numbers(newest_glibc):
         return None

@@ -11,7 +11,7 @@ from cudaenv.system import files
 
 
 def in_folder(folder: Path, major: int = 0) -> dict[str, Path]:
-    """The CUDA libraries in one folder, by soname."""
+    """Return the CUDA libraries in one folder, by soname."""
     known = libraries.known(major)
     named = {libraries.unhashed(name): folder / name for name in files.listdir(folder) if name.startswith("lib")}
     return {soname: path for soname, path in named.items() if soname in known and path.exists()}
@@ -22,7 +22,10 @@ def torch_is_conda(prefix: Prefix) -> bool:
 
 
 def wheel_folders(env: Env) -> list[Path]:
-    """Where NVIDIA's wheels keep libraries. pip leaves an old major's behind, so those of torch's major come first."""
+    """Return where NVIDIA's wheels keep libraries.
+
+    pip leaves an old major's behind, so those of torch's major come first.
+    """
     folders = [site / "nvidia" / name / "lib" for site in env.sites for name in files.listdir(site / "nvidia")]
     major = env.cuda[0] if env.cuda else 0
 
@@ -34,7 +37,7 @@ def wheel_folders(env: Env) -> list[Path]:
 
 
 def in_env(prefix: Prefix, env: Env | None) -> dict[str, Path]:
-    """For each soname that the env supplies, the copy that its torch uses, or else any."""
+    """Return, for each soname that the env supplies, the copy that its torch uses, or else any."""
     folders = wheel_folders(env) if env else []
     if (prefix.path / "conda-meta").is_dir():
         folders.insert(0 if torch_is_conda(prefix) else len(folders), prefix.path / "lib")
@@ -45,7 +48,7 @@ def in_env(prefix: Prefix, env: Env | None) -> dict[str, Path]:
 
 
 def merge(sources: list[dict[str, Path]], major: int = 0) -> dict[str, Path]:
-    """Earlier sources win, a whole family at a time."""
+    """Merge libraries by soname. Earlier sources win, a whole family at a time."""
     known = libraries.known(major)
     merged: dict[str, Path] = {}
     for source in sources:

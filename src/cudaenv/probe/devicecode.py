@@ -24,11 +24,11 @@ class DeviceCode(NamedTuple):
     ptx: frozenset[Version]
 
     def runs_on(self, gpu: Version) -> bool:
-        """Whether there is machine code for `gpu`: code for X.y runs on X.z where z >= y."""
+        """Return whether there is machine code for `gpu`: code for X.y runs on X.z where z >= y."""
         return gpu in self.exact or any(arch[0] == gpu[0] and arch <= gpu for arch in self.sass)
 
     def compiles_on(self, gpu: Version) -> bool:
-        """Whether a new enough driver could compile the PTX for `gpu`."""
+        """Return whether a new enough driver could compile the PTX for `gpu`."""
         return any(arch <= gpu for arch in self.ptx)
 
 
@@ -49,7 +49,7 @@ def read(path: str | Path) -> DeviceCode:
 
 
 def entries(descriptor: int, position: int, end: int) -> Iterator[tuple[int, int, bool]]:
-    """(kind, architecture, runs on one capability only) of each entry. Only headers are read."""
+    """Yield (kind, architecture, runs on one capability only) for each entry. Only headers are read."""
     while position + CONTAINER.size <= end:
         magic, _, header_size, size = CONTAINER.unpack(os.pread(descriptor, CONTAINER.size, position))
         if magic != MAGIC or header_size < CONTAINER.size:

@@ -86,7 +86,7 @@ def versions(path: str | Path) -> Versions:
 
 
 def symbols(path: str | Path) -> Symbols:
-    """The dynamic symbols. pyelftools takes seconds to parse torch's one by one, so the table is read whole."""
+    """Return the dynamic symbols. pyelftools takes seconds to parse torch's one by one, so the table is read whole."""
     found = Symbols(set(), set(), set())
     with opened(path) as elf:
         for section in _sections(elf, SHT_DYNSYM):

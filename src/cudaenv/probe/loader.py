@@ -13,19 +13,19 @@ from cudaenv.system import process
 
 @cache
 def cached() -> dict[str, str]:
-    """This platform's libraries in ld.so.cache."""
+    """Return this platform's libraries in ld.so.cache."""
     listing = process.run(["/sbin/ldconfig", "-p"]).stdout
     return dict(reversed(re.findall(rf"^\t(\S+) \([^)]*{PLATFORM.loader_tag}[^)]*\) => (.+)$", listing, re.MULTILINE)))
 
 
 def search_path(environ: Mapping[str, str]) -> list[str]:
-    """The entries of LD_LIBRARY_PATH. An empty one means the working folder."""
+    """Return the entries of LD_LIBRARY_PATH. An empty one means the working folder."""
     value = environ.get("LD_LIBRARY_PATH", "")
     return [entry or "." for entry in re.split("[:;]", value)] if value else []
 
 
 def system_library(name: str) -> str | None:
-    """The file that this process would get for `name`, or WSL's, leaving cudaenv's folders out."""
+    """Return the file that this process would get for `name`, or WSL's, leaving cudaenv's folders out."""
     folders = [folder for folder in search_path(os.environ) if "/opt/cudaenv/" not in folder]
     candidates = [f"{folder}/{name}" for folder in folders]
     candidates += [

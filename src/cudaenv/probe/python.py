@@ -86,7 +86,7 @@ def distributions(site: Path) -> dict[str, Distribution]:
 
 
 def assigned(path: Path, name: str) -> str:
-    """The string that a source file gives to `name`, as a variable, a keyword or a dictionary key."""
+    """Return the string that a source file gives to `name`, as a variable, a keyword or a dictionary key."""
     text = path.read_text(encoding="utf-8", errors="replace") if os.path.isfile(path) else ""
     start = rf"""(?<![\w.'"-]){name}(?::[^=\n]+=|\s*=)|["']{name}["']:|\(["']{name}["'],"""
     match = re.search(rf"""(?:{start})\s*["']([^"'\n]+)["']""", text)
@@ -99,7 +99,9 @@ def read_torch(folder: Path) -> Torch:
 
 
 def tensorflow_cuda(env: Env) -> tuple[Version, str]:
-    """The CUDA version and cuDNN major that the env's TensorFlow was built for; empty for none or a CPU build."""
+    """Return the CUDA version and cuDNN major that the env's TensorFlow was built for; empty for none or a CPU
+    build.
+    """
     if "tensorflow" not in env.packages:
         return (), ""
     info = env.packages["tensorflow"] / "python/platform/build_info.py"

@@ -18,7 +18,7 @@ dynamic, versions = cache(elf.dynamic), cache(elf.versions)
 
 
 def forget() -> None:
-    """For when files have changed."""
+    """Clear what was read of ELF files, after they have changed."""
     dynamic.cache_clear()
     versions.cache_clear()
 
@@ -83,7 +83,7 @@ class Process:
         return None
 
     def mismatches(self, only: Path | None = None) -> Iterator[Mismatch]:
-        """Symbol versions that a loaded library (or `only` that one) needs and that the library it got lacks."""
+        """Yield symbol versions that a loaded library (or `only` that one) needs and that the library it got lacks."""
         for needer in (found for found in self.objects.values() if only is None or found.path == str(only)):
             # The system's own libraries fit each other, and are not worth the time.
             for name, wanted in versions(needer.path).needed.items() if needer.via != "ld.so.cache" else ():
@@ -114,7 +114,7 @@ class Process:
         yield from (("default", folder, f"{folder}/{name}") for folder in PLATFORM.loader_folders)
 
     def _admit(self, found: Object, name: str) -> Object:
-        """A file that is mapped already, under whatever name, is not mapped again."""
+        """Map a file, unless it is mapped already under whatever name."""
         soname, status = dynamic(found.path).soname, os.stat(found.path)
         found = self.objects.setdefault((status.st_dev, status.st_ino), found)
         for alias in filter(None, (name, soname)):
@@ -127,6 +127,7 @@ class Process:
                 count = len(self.objects)
                 if found := self.find(name, needer):
                     found = self._admit(found, name)
-                    queue += [found] * (len(self.objects) > count)
+                    if len(self.objects) > count:
+                        queue.append(found)
                 else:
                     self.missing.append(Missing(name, needer.path))

@@ -25,7 +25,7 @@ format = {manifest.FORMAT}
 
 
 def _key(table: Any, name: str) -> str:
-    """`name` as the user spelt it."""
+    """Return `name` as the user spelt it."""
     return str(next((key for key in table if key.strip().lower() == name), name))
 
 

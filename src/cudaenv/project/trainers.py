@@ -19,13 +19,13 @@ def identify(folder: Path) -> dict[str, Any]:
 
 
 def _lines(path: Path) -> list[str]:
-    """The file's lines without comments."""
+    """Return the file's lines without comments."""
     text = path.read_text(encoding="utf-8-sig", errors="replace") if os.path.isfile(path) else ""
     return [re.sub(r"(^|\s)#.*", "", line) for line in text.splitlines()]
 
 
 def moved_envs(folder: Path) -> list[Path]:
-    """Where the user has told the trainer to keep its env. A settings file is read, never run."""
+    """Return where the user has told the trainer to keep its env. A settings file is read, never run."""
     trainer = identify(folder)
     values = {name: os.environ.get(name, "") for name in trainer.get("variables", [])}
     for line in _lines(folder / trainer["settings"]) if "settings" in trainer else []:
@@ -35,7 +35,7 @@ def moved_envs(folder: Path) -> list[Path]:
 
 
 def _applies(line: str) -> bool:
-    """Whether no marker keeps this line off our platform."""
+    """Return whether no marker keeps this line off our platform."""
     marker = line.partition(";")[2].strip().rstrip(",")
     if not re.search("platform|os_name", marker):
         return True
@@ -52,14 +52,14 @@ def _pin_lines(folder: Path) -> Iterator[str]:
 
 
 def optimizer_pin(folder: Path) -> str:
-    """The project's version specifier for bitsandbytes, if it has one."""
+    """Return the project's version specifier for bitsandbytes, if it has one."""
     clause = r"(?:==|>=|<=|~=|!=|<|>)\s*\d+(?:\.\d+)*(?:\.\*|\.post\d+)?"
     pattern = re.compile(rf"(?<![\w/-])bitsandbytes\s*(?:\[\w*\]\s*)?({clause}(?:\s*,\s*{clause})*)", re.IGNORECASE)
     return next((re.sub(r"\s", "", match[1]) for line in _pin_lines(folder) if (match := pattern.search(line))), "")
 
 
 def cuda_pin(folder: Path) -> Version:
-    """The CUDA of the torch build that the project asks for, by its +cu118 tag or its index's address."""
+    """Return the CUDA of the torch build that the project asks for, by its +cu118 tag or its index's address."""
     lines = list(_pin_lines(folder))
     for pattern in (r"(?<![\w-])torch\s*==\s*[\d.]+\+(cu1\d{2,3})\b", r"/whl/(cu1\d{2,3})\b"):
         for line in lines:

@@ -139,7 +139,7 @@ def walk(
 
 
 def listdir(folder: str | Path) -> list[str]:
-    """The sorted names in `folder`; none if it cannot be listed."""
+    """Return the sorted names in `folder`; none if it cannot be listed."""
     try:
         return sorted(os.listdir(folder))
     except OSError:

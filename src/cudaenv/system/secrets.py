@@ -40,7 +40,10 @@ def learn(text: str) -> None:
         return
     from urllib.parse import unquote
 
-    found = [match[2].partition(":")[2] or match[2] * ("ssh" not in match[1]) for match in re.finditer(LOGIN, text)]
+    found = []
+    for scheme, login in re.findall(LOGIN, text):
+        user, _, password = login.partition(":")
+        found.append(password if password or "ssh" in scheme else user)  # a token can stand in the user's place
     found += [match[2] for pattern in (CONDA_TOKEN, NAMED_VALUE) for match in re.finditer(pattern, text)]
     _known.update(form for secret in found for form in (secret, unquote(secret)) if len(form) >= SHORTEST)
 

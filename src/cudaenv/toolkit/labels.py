@@ -20,7 +20,7 @@ def name(version: Version) -> str:
 
 
 def version_of(channel: str) -> Version:
-    """The release that a label stands for; empty for another channel."""
+    """Return the release that a label stands for; empty for another channel."""
     match = re.fullmatch(r"nvidia/label/cuda-(\d+\.\d+\.\d+)", channel)
     return numbers(match[1]) if match else ()
 
@@ -35,7 +35,7 @@ def discover(client: Client, version: Version) -> dict[Version, list[Index]]:
 
 
 def _discover(client: Client, version: Version, trust_cache: bool) -> dict[Version, list[Index]]:
-    """Channels list no labels, so those past the known ones are asked for."""
+    """Ask for the minor's labels. Channels list none, so those past the known ones are asked for too."""
     minor = version[:2]
     if minor in releases.known() and not known_patches(minor):
         return {}
@@ -65,12 +65,15 @@ def _discover(client: Client, version: Version, trust_cache: bool) -> dict[Versi
 
 
 def nearest_first(chosen: Version, labels: list[Version]) -> list[Version]:
-    """Where to look for a file of `chosen`. NVIDIA moves an unchanged file to the next label, so later ones lead."""
+    """Return where to look for a file of `chosen`.
+
+    NVIDIA moves an unchanged file to the next label, so later ones lead.
+    """
     return sorted(labels, key=lambda label: (label < chosen, abs(label[2] - chosen[2])))
 
 
 def places(channel: str) -> list[str]:
-    """`channel`, and if it is a label, those that its files may have moved to."""
+    """Return `channel`, and if it is a label, those that its files may have moved to."""
     label = version_of(channel)
     if not label:
         return [channel]

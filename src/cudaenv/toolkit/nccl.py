@@ -30,14 +30,14 @@ def _offered(path: str | Path | None) -> set[str]:
 
 
 def _system_gcc() -> int:
-    """GLIBCXX_3.4.30 came with GCC 12, and each release has added one, but for GCC 13's two."""
+    """Return the GCC of the system's libstdc++: 12 has GLIBCXX_3.4.30, and each release adds one, but 13 adds two."""
     names = _offered(loader.system_library(RUNTIME))
     newest = max((int(name.removeprefix(SERIES)) for name in names if name.startswith(SERIES)), default=18)
     return newest - (18 if newest < 32 else 19)
 
 
 def fitting(spec: str, solve: Callable[[str, dict[str, str]], list[Package]]) -> str:
-    """`spec`, narrowed to the newest build for this machine's libstdc++, else for the nearest newer one.
+    """Narrow `spec` to the newest build for this machine's libstdc++, else for the nearest newer one.
 
     A package names the GCC that built it, and often needs less. `solve` takes a spec and what counts as installed.
     """

@@ -39,7 +39,7 @@ def has_nvcc(packages: list[Package]) -> bool:
 
 
 def lacks_compiler(toolkit: Toolkit) -> bool:
-    """Whether its nvcc has no host compiler on this machine, as after an upgrade of the system."""
+    """Return whether its nvcc has no host compiler on this machine, as after an upgrade of the system."""
     names = {package["name"] for package in toolkit["packages"]}
     return (
         "cuda-nvcc" in names
@@ -129,12 +129,12 @@ def _from_labels(client: Client, request: Toolkit) -> Found | None:
 
 
 def _parts_from_forge(packages: list[Package]) -> list[str]:
-    """Parts of the toolkit that the solver took from conda-forge. cuda-version holds no files."""
+    """Return parts of the toolkit that the solver took from conda-forge. cuda-version holds no files."""
     return [p["name"] for p in packages if p["channel"] == FORGE and is_cuda(p["name"]) and p["name"] != "cuda-version"]
 
 
 def _attempts(request: Toolkit) -> Iterator[tuple[list[str], list[str]]]:
-    """Required and optional specs to try on a channel that holds many releases, best first."""
+    """Yield required and optional specs to try on a channel that holds many releases, best first."""
     whole = [name for name in _specs(request, "required") if name.startswith(("cuda-libraries", "cuda-toolkit"))]
     optional = _specs(request, "optional")
     for version in dict.fromkeys([dotted(_asked(request)), minor_of(request)]):
@@ -184,7 +184,10 @@ def _version(request: Toolkit, packages: list[Package]) -> str:
 
 
 def _companions(client: Client, request: Toolkit, toolkit: list[Package]) -> list[Package]:
-    """Extras and a host compiler from conda-forge. The toolkit counts as installed, so no second one comes along."""
+    """Return extras and a host compiler from conda-forge.
+
+    The toolkit counts as installed, so no second one comes along.
+    """
     specs = [*request["extras"], *filter(is_extra, request["needed"])]
     pins = []
     if has_nvcc(toolkit) and not compiler.accepted(_asked(request)):

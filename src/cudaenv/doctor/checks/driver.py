@@ -110,11 +110,11 @@ def _why_no_gpu(inspection: Inspection, driver: Object | None) -> Iterator[Findi
         yield Finding("wsl-driver", WARNING, "This WSL has no GPU device.", ["/dev/dxg is missing"], fix)
     elif cards and not container and not (root / "proc/driver/nvidia").exists():
         secure = any(path.read_bytes()[-1:] == b"\1" for path in root.glob("sys/firmware/efi/efivars/SecureBoot-*"))
-        evidence = [
-            f"PCI device {cards[0]}",
-            *["Secure Boot is on"] * secure,
-            *["nouveau is loaded"] * (root / "sys/module/nouveau").exists(),
-        ]
+        evidence = [f"PCI device {cards[0]}"]
+        if secure:
+            evidence.append("Secure Boot is on")
+        if (root / "sys/module/nouveau").exists():
+            evidence.append("nouveau is loaded")
         fix = (
             "enrol the module's key with mokutil --import"
             if secure
@@ -129,6 +129,6 @@ def _why_no_gpu(inspection: Inspection, driver: Object | None) -> Iterator[Findi
             "no-gpu-here",
             HARMLESS,
             message,
-            [machine.problem] * bool(machine.problem),
+            [machine.problem] if machine.problem else [],
             "cudaenv doctor --gpu 8.6 --driver 550",
         )

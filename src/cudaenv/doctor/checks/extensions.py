@@ -86,7 +86,7 @@ def _mismatch(inspection: Inspection, env: Env, package: str, evidence: str) -> 
 
 
 def _build_records(inspection: Inspection, env: Env) -> Iterator[Finding]:
-    """What torchvision and xformers record of their builds, and check for themselves at import."""
+    """Check what torchvision and xformers record of their builds, as they do themselves at import."""
     for site in env.sites if env.torch and env.cuda else []:
         version = python.assigned(site / "torchvision/version.py", "__version__")
         if ((tag := re.search(r"\+cu(\d\d)", version)) and int(tag[1]) != env.cuda[0]) or version.endswith("+cpu"):

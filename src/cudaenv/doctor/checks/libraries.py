@@ -15,7 +15,7 @@ from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import libraries
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import numbers
-from cudaenv.probe import elf, needs, resolution
+from cudaenv.probe import elf, required_libraries, resolution
 from cudaenv.probe.resolution import PATH, Missing, Object, Process
 from cudaenv.system import files
 
@@ -29,7 +29,7 @@ def check(inspection: Inspection) -> Iterator[Finding]:
     yield from _shadowed(inspection, loaded)
     yield from unmet(inspection, loaded, loaded.missing)
     if inspection.env:
-        wanted = needs.tensorflow(inspection.env)
+        wanted = required_libraries.tensorflow(inspection.env)
         absent = [
             Missing(name, str(by))
             for name, by in wanted.items()
@@ -51,7 +51,7 @@ def check(inspection: Inspection) -> Iterator[Finding]:
 def unmet(
     inspection: Inspection, loaded: Process | None, missing: list[Missing], by: Path | None = None
 ) -> Iterator[Finding]:
-    """Findings for CUDA libraries that are `missing`, and for system libraries too old for what is `loaded`."""
+    """Yield findings for CUDA libraries that are `missing`, and for system libraries too old for what is `loaded`."""
     known = libraries.known(inspection.cuda[0] if inspection.cuda else 0)
     wanted = [item for item in missing if item.name in known]
     foreign = [item for item in wanted if inspection.cuda and inspection.cuda[0] not in known[item.name].majors]
@@ -96,7 +96,7 @@ def unmet(
 
 
 def _cudnn(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
-    """cuDNN opens its own parts, and NVRTC, only when they are first used."""
+    """Check cuDNN's own parts and NVRTC, which it opens only when they are first used."""
     name = next((name for name in ("libcudnn.so.9", "libcudnn.so.8") if name in inspection.own), None)
     cudnn = name and (loaded.names.get(name) or loaded.dlopen(inspection.own[name]))
     if not name or not cudnn:
@@ -118,7 +118,7 @@ def _cudnn(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
 
 
 def _blame(found: Object) -> list[str]:
-    """The entry that supplied a library, and where the user's files set it."""
+    """Return the entry that supplied a library, and where the user's files set it."""
     lines = [f"through {found.via} entry {found.entry}"]
     tail = "/".join(Path(found.entry).parts[-2:])
     for name in (*RC_FILES, *map(str, Path("/etc/profile.d").glob("*.sh"))) if found.via == PATH else ():
@@ -157,7 +157,7 @@ def _shadowed(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
 
 
 def _unactivated(inspection: Inspection) -> Iterator[Finding]:
-    """What works only through the hooks, where something starts this Python without them."""
+    """Find what works only through the hooks, where something starts this Python without them."""
     active = inspection.snapshot.variables.get(variables.PREFIX) == str(inspection.prefix)
     kernels = files.listdir(inspection.prefix.path / "share/jupyter/kernels")
     if not inspection.view or (active and not kernels):

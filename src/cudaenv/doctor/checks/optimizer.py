@@ -35,7 +35,9 @@ def check(inspection: Inspection) -> Iterator[Finding]:
 
 
 def present(inspection: Inspection, copy: Copy) -> dict[str, Path]:
-    """The binaries as they will be at import, when the start-up hook has put back any that a reinstall removed."""
+    """Return the binaries as they will be at import, when the start-up hook has put back any that a reinstall
+    removed.
+    """
     return {
         **package.binaries(copy.folder),
         **package.placed_binaries(inspection.prefix, copy, inspection.state["repair"]),

@@ -17,7 +17,7 @@ from cudaenv.probe.installed import record
 
 
 def pip(inspection: Inspection) -> str:
-    """The start of a command that installs into this env."""
+    """Return the start of a command that installs into this env."""
     target = shlex.quote(str(inspection.prefix.python))
     return f"{target} -m pip" if inspection.env and "pip" in inspection.env.packages else f"UV_PYTHON={target} uv pip"
 
@@ -66,12 +66,13 @@ def device_code(inspection: Inspection, path: Path, name: str, fix: str = "") ->
                 ERROR,
                 f"{name} has no code for compute capability {', '.join(map(dotted, lacking))}.",
                 [f"{inspection.short(path)} has {', '.join(map(dotted, held))}"],
-                fix or f"install {build}" + ", or hide that card with CUDA_VISIBLE_DEVICES" * (lacking != gpus),
+                fix
+                or f"install {build}" + (", or hide that card with CUDA_VISIBLE_DEVICES" if lacking != gpus else ""),
             )
 
 
 def _overlap(inspection: Inspection) -> Iterator[Finding]:
-    """NVIDIA's wheels for two CUDA majors write some of the same files."""
+    """Find files that NVIDIA's wheels for two CUDA majors have both written."""
     assert inspection.env
     installed, suffix = inspection.env.distributions, f"-cu{inspection.cuda[0]}"
     for name, wheel in installed.items():
@@ -82,7 +83,7 @@ def _overlap(inspection: Inspection) -> Iterator[Finding]:
         wrong = [path for path, size in paths.items() if size and (not path.exists() or path.stat().st_size != size)]
         rivals = [other for other in installed if other != name and other[:-2] == name[:-2]]
         if wrong and (rivals or name.startswith(("nvidia-cudnn", "nvidia-nccl"))):
-            remove = f"{pip(inspection)} uninstall {' '.join(rivals)} && " * bool(rivals)
+            remove = f"{pip(inspection)} uninstall {' '.join(rivals)} && " if rivals else ""
             yield Finding(
                 "wheel-overlap",
                 ERROR if rivals or not wrong[0].exists() else WARNING,

@@ -25,7 +25,7 @@ def shared_objects(env: Env) -> Iterator[Path]:
 
 
 def linked(env: Env, major: int = 0) -> dict[str, Path]:
-    """Each CUDA soname in some DT_NEEDED, with one file that needs it."""
+    """Return each CUDA soname in some DT_NEEDED, with one file that needs it."""
     known = libraries.known(major)
     found: dict[str, Path] = {}
     for path in shared_objects(env):
@@ -35,7 +35,7 @@ def linked(env: Env, major: int = 0) -> dict[str, Path]:
 
 
 def openers(env: Env) -> Iterator[tuple[Path, list[str], bool]]:
-    """Programs in the env that open libraries at run time: their file, the packages, and whether libcuda.so."""
+    """Yield programs in the env that open libraries at run time: their file, the packages, and whether libcuda.so."""
     for rule in recipes.load("libraries")["opens"]:
         for path in (site / rule["file"] for site in env.sites):
             if path.exists():
@@ -43,7 +43,10 @@ def openers(env: Env) -> Iterator[tuple[Path, list[str], bool]]:
 
 
 def tensorflow(env: Env) -> dict[str, Path]:
-    """What a CUDA TensorFlow opens. Beside a CUDA torch it is taken to be there for TensorBoard, and needs nothing."""
+    """Return what a CUDA TensorFlow opens.
+
+    Beside a CUDA torch it is taken to be there for TensorBoard, and needs nothing.
+    """
     cuda, cudnn = python.tensorflow_cuda(env)
     if not cuda or env.cuda:
         return {}
@@ -52,8 +55,8 @@ def tensorflow(env: Env) -> dict[str, Path]:
     return {soname: env.packages["tensorflow"] for soname in sonames if soname in libraries.known(cuda[0])}
 
 
-def wanted(env: Env, major: int) -> dict[str, Path]:
-    """Every CUDA soname asked for, with one file that asks. Plain names are read as those of `major`."""
+def in_env(env: Env, major: int) -> dict[str, Path]:
+    """Return every CUDA soname asked for, with one file that asks. Plain names are read as those of `major`."""
     found = {**tensorflow(env), **linked(env, major)}
     for path, packages, _ in openers(env):
         found.update({soname: path for package in packages if (soname := libraries.main_soname(package, major))})

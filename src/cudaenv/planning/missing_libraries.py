@@ -8,17 +8,17 @@ from collections.abc import Iterable
 from cudaenv import events
 from cudaenv.model import libraries
 from cudaenv.model.prefix import Prefix
-from cudaenv.probe import copies, loader, needs
+from cudaenv.probe import copies, loader, required_libraries
 from cudaenv.probe.python import Env
 
 
-def for_env(env: Env, major: int) -> list[str]:
+def required_by_env(env: Env, major: int) -> list[str]:
     with events.listener.step("Reading what the env's binaries need"):
-        return list(needs.wanted(env, major))
+        return list(required_libraries.in_env(env, major))
 
 
 def packages(prefix: Prefix, env: Env, sonames: Iterable[str], major: int) -> set[str]:
-    """The specs that supply what is missing of `sonames`, and of what those load in turn."""
+    """Return the specs that supply what is missing of `sonames`, and of what those load in turn."""
     known, own = libraries.known(major), copies.in_env(prefix, env)
     specs: set[str] = set()
     queue = sorted(sonames)
