@@ -190,6 +190,22 @@ def test_a_login_in_a_build_option_is_neither_shown_nor_stored(user, kernels, op
     assert_no_secret(user, *results)
 
 
+def test_a_cached_build_serves_only_the_secret_that_it_was_built_with(user, kernels):
+    options = ["API_KEY=first-key", "API_KEY=first-key", "API_KEY=second-key", "EOS_TOKEN=128001"]
+    cached = [user.json("build", "kernels", "-p", "env", "--", option)["cached"] for option in options]
+    assert cached == [False, True, False, False]
+    user("lock", "-p", "env")
+    assert "EOS_TOKEN=128001" in (user.folder / "cudaenv.toml").read_text()
+
+
+def test_prune_keeps_the_build_that_a_prefix_has(user, kernels):
+    user("build", "kernels", "-p", "env")
+    for words, pruned in ((["list"], False), (["remove", "--all"], True)):
+        user(*words, "-p", "env")
+        removed = user.json("cache", "prune")["removed"]
+        assert [any(name.startswith(part) for name in removed) for part in ("builds/", "undo/")] == [pruned, pruned]
+
+
 def test_a_builds_source_is_written_relative_and_keeps_its_ssh_user(user, kernels, tmp_path):
     user("build", "kernels", "-p", "env")
     commit = "git init -q && git add -A && git -c user.name=t -c user.email=t@example.org commit -qm start"

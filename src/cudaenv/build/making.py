@@ -25,6 +25,7 @@ from cudaenv.toolkit import folders
 
 FLAGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "CMAKE_ARGS")
 FLAGS_OF_NVCC = ("NVCCFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+SECRET = "options-digest"
 
 
 class Made(NamedTuple):
@@ -64,8 +65,13 @@ def make(
         env and [env.version[:2], env.torch and env.torch.version],
     ]
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
+    # The key leaves secrets out, so that `sync`, which has none, finds the result.
+    has_secret = any(redact(option) != option for option in wanted["options"])
+    secret = hashlib.sha256(json.dumps([key, wanted["options"]]).encode()).hexdigest() if has_secret else ""
     with cache_entries.lock(f"build-{key}", "this build"):
         entry = cache_entries.find(f"builds/{key}", lambda folder: bool(_result_folder(folder)))
+        if entry and secret and not ((entry / SECRET).is_file() and (entry / SECRET).read_text() == secret):
+            again = True  # the value may be compiled in
         cached = entry is not None and not again
         if entry is None or again:
             if only_cached:
@@ -87,6 +93,7 @@ def make(
                 results.check(made, target.gpus, log)
                 if earlier := _result_folder(entry):
                     earlier.rename(work / "earlier-result")
+                files.write(entry / SECRET, secret)
                 with files.replacing(entry / system) as staging:
                     staging.mkdir()
                     for filename, path in made.items():

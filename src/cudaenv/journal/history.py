@@ -146,7 +146,9 @@ def _cache_folder(prefix: Prefix) -> Path | None:
     def is_for_prefix(folder: Path) -> bool:
         return os.path.islink(folder / "prefix") and os.readlink(folder / "prefix") == str(prefix.path.resolve())
 
-    return cache_entries.find(_cache_name(prefix), is_for_prefix)
+    with suppress(CudaenvError):  # there is no cache without a home
+        return cache_entries.find(_cache_name(prefix), is_for_prefix)
+    return None
 
 
 def _move_to_cache(prefix: Prefix, own: list[Change]) -> None:
@@ -161,7 +163,7 @@ def _move_to_cache(prefix: Prefix, own: list[Change]) -> None:
                 files.move(change.folder, folder / change.folder.name)
         for old in _changes_in(prefix, folder)[:-LENGTH]:
             discard(old)
-    except OSError as error:
+    except (OSError, CudaenvError) as error:
         events.listener.warn(f"this cannot be undone, since the cache could not take what was removed: {error}")
         for change in _changes_in(prefix, _cache_folder(prefix)):
             discard(change)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from cudaenv import events
 from cudaenv.conda import bootstrap, cache
+from cudaenv.errors import CudaenvError
+from cudaenv.model.prefix import Prefix
 from cudaenv.project import remembered
 from cudaenv.system import cache_entries, dirs, files
 
@@ -71,18 +73,32 @@ def verify(drop: bool) -> tuple[int, list[str]]:
     return len(entries), [entry.name for entry in damaged]
 
 
+def _usage_test() -> Callable[[Path, Usage], bool]:
+    """Return a function that tells whether some prefix uses an entry, or `sync` would need it to restore one."""
+    names, checksums = set(), set()
+    for record in remembered.everything():
+        if os.path.isdir(record["prefix"]):
+            names |= {cache.key(package) for toolkit in record["toolkits"].values() for package in toolkit["packages"]}
+            names.add(f"bitsandbytes-{record['locked_release']}")
+            with suppress(CudaenvError, OSError):
+                state = Prefix(record["prefix"]).read()
+                checksums |= {*state["files"].values(), *(wheel["built_from"] for wheel in state["wheels"].values())}
+
+    def is_used(entry: Path, usage: Usage) -> bool:
+        if entry.parent.name == "builds":
+            return any(files.checksum_of(path) in checksums for path in entry.glob("*/*") if path.is_file())
+        # Metapackages have no file to link, and a prefix on another disk holds copies, so names count too.
+        return entry.name in names or (usage.shared > 0 and entry.parent.name in ("packages", "tools"))
+
+    return is_used
+
+
 def prune(dry_run: bool) -> tuple[list[str], int]:
-    """Drop what no prefix links to, and leftovers. Return the names and the bytes freed."""
+    """Drop what no prefix uses, and leftovers. Return the names and the bytes freed."""
     with cache_entries.exclusively():
-        # Metapackages have no file to link, and a prefix on another disk holds copies; both need this list.
-        used = (record for record in remembered.everything() if os.path.isdir(record["prefix"]))
-        wanted = {
-            cache.key(p) for record in used for toolkit in record["toolkits"].values() for p in toolkit["packages"]
-        }
         entries = {str(entry): [entry] for part in PRUNED for entry in _entries(part)}
-        unused = [
-            Path(name) for name, use in _measure(entries).items() if not use.shared and Path(name).name not in wanted
-        ]
+        is_used = _usage_test()
+        unused = [Path(name) for name, usage in _measure(entries).items() if not is_used(Path(name), usage)]
         size, shared = _measure({"": unused})[""]
         for entry in [] if dry_run else unused:
             (cache.discard if entry.parent.name == "packages" else cache_entries.discard)(entry)

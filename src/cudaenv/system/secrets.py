@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 
 MASK = "***"
-SHORTEST = 6  # a shorter value is more likely a switch or a number, as in USE_TOKEN=ON
+SHORTEST = 6  # a shorter value, or a number, is more likely a setting: USE_TOKEN=ON, EOS_TOKEN=128001
 
 # A password may hold "@", "/" or "#", but what follows "host:8080/" is a path.
 LOGIN = r"\b([a-zA-Z][\w+.-]*://)([^/\s]*|[^/\s:]+:(?!\d+/|/)\S*)@"
 CONDA_TOKEN = r"(https?://[^/\s]+(?:/[^/\s]+)*?)/t/([^/\s]+)"
 NAMED_VALUE = (
     r"(?i)((?<![a-z])(?:(?:access|auth|private|api)[_-]?)?(?:token|password|passwd|secret|api[_-]?key)(?::STRING)?=)"
-    rf"""([^\s&'"]{{{SHORTEST},}})"""
+    rf"""(?!\d+\b)([^\s&'"]{{{SHORTEST},}})"""
 )
 
 _known: set[str] = set()
