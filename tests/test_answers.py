@@ -182,7 +182,16 @@ def kernels(user):
 
 
 @pytest.mark.parametrize(
-    "option", ["DEP=https://me:s3cret@host/x.git", "HF_TOKEN=s3cret", "DEP=https://h/x?token=s3cret"]
+    "option",
+    [
+        "DEP=https://me:s3cret@host/x.git",
+        "HF_TOKEN=s3cret",
+        "DEP=https://h/x?token=s3cret",
+        "CFLAGS=-DTOKEN=s3cret",
+        "HF_TOKEN='s3cret'",
+        "AWS_SECRET_ACCESS_KEY=s3cret",
+        "ARGS=--token s3cret",
+    ],
 )
 def test_a_login_in_a_build_option_is_neither_shown_nor_stored(user, kernels, option):
     build = ("build", "kernels", "-p", "env", "-v", "--", option)
@@ -320,3 +329,31 @@ def test_a_final_setting_of_the_administrators_is_not_overridden(user, server, t
     condarc(user, f"channel_alias: {wrong}\n" + (f"custom_channels:\n  nvidia: {wrong}\n" if "custom" in fixed else ""))
     user(*ADD, "--channel", "nvidia", env={"CONDA_ROOT": tmp_path / "conda", "CONDA_CHANNEL_ALIAS": wrong})
     assert not [path for path, _ in server.requests if "wrong" in path]
+
+
+def test_use_changes_only_the_selection_in_the_projects_files(user):
+    for version in ("12.4.0", "11.8"):
+        user("add", version, "-p", "env", *RUNTIME)
+    put(
+        user.folder / "cudaenv.toml", 'prefix = "env"\ncuda = "11.8"\n[toolkits."12.4.1"]\n'
+    )  # as a pull might bring it
+    user("lock")
+    manifest, lock = project_files(user)
+    user("use", "12.4")
+    assert project_files(user) == [
+        manifest.replace(b'cuda = "11.8"', b'cuda = "12.4.1"') + b'\n[toolkits."11.8"]\n',
+        lock,
+    ]
+
+
+def test_a_channel_with_a_space_works_and_an_ambiguous_login_is_refused_unseen(user, channels, tmp_path):
+    (tmp_path / "my mirror").symlink_to(channels / "nvidia/label/cuda-11.8.0")
+    user(*ADD, "--channel", f"file://{tmp_path}/my mirror")
+    for password in ("my s3cret", "12345/s3cret"):
+        assert_no_secret(user, user(*ADD, "--channel", f"http://me:{password}@127.0.0.1:1/x", code=2))
+
+
+def test_a_build_runs_again_when_a_variable_that_it_names_changes(user, kernels):
+    values = [{"DEP": "a"}, {"DEP": "a", "UNRELATED": "1"}, {"DEP": "b"}]
+    assert [user.json("build", "kernels", "-p", "env", env=env)["cached"] for env in values] == [False, True, False]
+    assert user.json("sync", "-p", "env")["changed"] is False

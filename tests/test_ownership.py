@@ -11,7 +11,7 @@ import pytest
 from tests.support import mock_wheels, standins
 from tests.support.mock_wheels import installed, pip_install
 from tests.support.packages import library, put
-from tests.support.user import PYTHON, site, snapshot
+from tests.support.user import CUDAENV, PYTHON, contents, site, snapshot
 
 RUNTIME = ("--profile", "runtime", "--no-optimizer")
 # Runs cudaenv, and kills it once the env no longer has the release that it started with.
@@ -277,3 +277,73 @@ def test_pip_serves_where_there_is_no_uv(trainer):
     trainer.run(*pip, "uninstall", "--yes", "bitsandbytes", "numpy")
     trainer("remove", "--all")
     assert snapshot(trainer.folder) == pristine
+
+
+@pytest.mark.parametrize("words", [["remove", "--all"], ["optimizer", "--release", "0.45.5"]])
+def test_a_binary_copied_over_ours_in_place_is_the_users(trainer, tmp_path, words):
+    pip_install(trainer, "bitsandbytes==0.45.0")
+    trainer("optimizer")
+    mine = mock_wheels.binary(tmp_path, "mine")
+    (site(trainer.folder / "venv") / "bitsandbytes/libbitsandbytes_cuda124.so").write_bytes(mine)
+    trainer(*words)
+    trainer("remove", "--all")
+    assert survives(trainer, mine)
+
+
+def survives(user, content):
+    return any(found == content for _, found, _ in contents(user.folder).values())
+
+
+PATCHES = {
+    "older file": "echo mine > new && touch -d 2001-01-01 new && mv -f new $HEADER",
+    "in place": "chmod u+w $HEADER && echo mine > $HEADER",
+    "backed up": "rm -f $HEADER && echo mine > $HEADER && ln $HEADER ../backup",
+}
+
+
+@pytest.mark.parametrize("words", [["sync"], ["remove", "11.8"], ["remove", "--all"]])
+@pytest.mark.parametrize("patch", PATCHES)
+def test_a_patched_toolkit_file_is_never_lost(user, patch, words):
+    for name in ("env", "../other"):
+        user("add", "11.8", "-p", name)
+    user.run("sh", "-c", PATCHES[patch], env={"HEADER": "env/opt/cudaenv/toolkits/11.8/include/cuda_runtime.h"})
+    user(*words, "-p", "env")
+    assert survives(user, b"mine\n")
+
+
+def test_a_file_in_the_way_of_a_second_release_is_kept(trainer):
+    pip_install(trainer, "bitsandbytes==0.45.5")
+    trainer("optimizer", "--release", "0.46.1")
+    put(site(trainer.folder / "venv") / "bitsandbytes/libbitsandbytes_cuda121.so", "mine")
+    trainer("optimizer", "--release", "0.45.5")
+    trainer("remove", "--all")
+    assert survives(trainer, b"mine")
+
+
+@pytest.mark.parametrize("words", [[], ["--release", "0.45.5"]])
+def test_a_package_that_is_a_link_is_not_written_through(trainer, tmp_path, words):
+    pip_install(trainer, "bitsandbytes==0.45.0")
+    package = site(trainer.folder / "venv") / "bitsandbytes"
+    package.symlink_to(package.rename(tmp_path / "clone"))
+    before = snapshot(tmp_path / "clone")
+    assert trainer.error("optimizer", *words)["code"] == "in-the-way" and snapshot(tmp_path / "clone") == before
+
+
+def test_recovery_leaves_a_wheel_that_was_built_on_after_the_kill(trainer):
+    killed_at_commit = KILLED_IN_REPLACING.replace("not os.path.exists(info)", "info in str(arguments)")
+    trainer.run(PYTHON, "-c", killed_at_commit, "summary.json", "optimizer", code=-9)
+    pip_install(trainer, "pandas")
+    assert "numpy stays" in trainer("list").stderr
+    assert imports(trainer, "pandas") and installed(trainer.folder / "venv") == []
+
+
+def test_a_read_only_folder_of_the_users_fails_no_command(user):
+    as_user = ["unshare", "--map-user=1000", *CUDAENV] if os.geteuid() == 0 else CUDAENV
+    if user.run(*as_user, "--version", code=None).returncode:
+        pytest.skip("root cannot become another user here")
+    user.run(*as_user, "add", "11.8", "-p", "env")
+    mine = put(user.folder / "env/opt/cudaenv/views/11.8/include/sdk/x.h", "mine")
+    mine.parent.chmod(0o555)
+    for words in (["remove", "11.8"], ["undo", "--forget"], ["remove", "--all"]):
+        user.run(*as_user, *words, "-p", "env")
+    assert mine.read_text() == "mine" and not (user.folder / "env/opt/cudaenv/journal").exists()

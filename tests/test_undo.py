@@ -121,3 +121,33 @@ def test_undoing_the_first_change_to_a_remade_env_keeps_its_remembered_request(u
     user("add", "12.4", "-p", user.venv(), *RUNTIME)
     user("undo")
     assert user.json("sync")["cuda"] == "11.8"
+
+
+def test_undo_goes_on_where_other_tools_have_taken_a_part_back(trainer):
+    put(trainer.folder / "cudaenv.toml", "# ours\n")
+    before = contents(trainer.folder)
+    trainer("add", "--profile", "needed")
+    trainer.run("uv", "pip", "uninstall", "--python", "venv", "numpy")
+    put(trainer.folder / "cudaenv.toml", "# ours\n")
+    (trainer.folder / "venv/.lock").unlink()  # uv's
+    trainer.venv()
+    trainer("undo")
+    assert contents(trainer.folder) == before
+
+
+def test_undoing_remove_all_does_not_break_a_newcomer(trainer):
+    pip_install(trainer, "bitsandbytes==0.46.1")
+    trainer("optimizer", "--release", "0.45.0")
+    trainer("remove", "--all")
+    pip_install(trainer, "peft")
+    assert "peft" in trainer.error("undo")["cause"]
+    assert "peft requires bitsandbytes>=0.45.5" in trainer("optimizer", "--release", "0.45.0").stderr
+
+
+def test_undo_in_a_hard_linked_copy_leaves_the_originals_history(user):
+    for version in ("11.8", "12.4"):
+        user("add", version, "-p", "a", *RUNTIME)
+    user.run("cp", "-al", "a", "b")
+    for name in ("b", "a"):
+        user("undo", "-p", name)
+        assert [held["cuda"] for held in user.json("list", "-p", name)["toolkits"]] == ["11.8"]

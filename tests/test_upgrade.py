@@ -105,10 +105,12 @@ def test_its_hooks_are_told_from_edited_ones_also_after_a_move(trainer, old):
     edited = trainer.folder / "two/env/etc/cudaenv/deactivate.fish"
     edited.write_text(edited.read_text() + "# mine\n")
     mine = put(trainer.folder / "two/env/opt/cudaenv/current/lib64/libcudnn.so.8", "mine").resolve()
+    link = mine.parents[1] / "include/NvInfer.h"
+    link.symlink_to("../../../../../lib/python3.11/site-packages/tensorrt/NvInfer.h")
     trainer("sync", "-p", "two/env", "--offline")
     assert "/two/env/" in trainer.run("sh", "-c", ". two/env/etc/cudaenv/activate.sh; nvcc").stdout
     trainer("remove", "--all", "-p", "two/env")
-    assert sorted(path for path in (trainer.folder / "two").rglob("*") if not path.is_dir()) == [edited, mine]
+    assert sorted(path for path in (trainer.folder / "two").rglob("*") if not path.is_dir()) == [edited, link, mine]
 
 
 def test_a_wheel_that_the_user_reinstalled_after_it_is_theirs(trainer, old):

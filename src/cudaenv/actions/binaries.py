@@ -35,7 +35,7 @@ class PlaceBinaries(NamedTuple):
             release=copy.release,
             release_marker=os.path.relpath(copy.release_marker, self.folder),
             checksum=startup.checksum(str(copy.release_marker)),
-            placed=sorted(self.sources),
+            placed={name: startup.checksum(str(source)) for name, source in self.sources.items()},
             displaced=displaced,
             hand_placed=[name for name in displaced if not accept.is_shipped(copy, name, self.folder / name)],
         )
@@ -55,7 +55,7 @@ class RemoveBinaries(NamedTuple):
         same_release = startup.checksum(str(folder / repair["release_marker"])) == repair["checksum"]
         for name in repair["placed"]:
             path, ours, earlier = folder / name, store / "placed" / name, store / "displaced" / name
-            is_ours = ours.is_file() and startup.same(str(path), str(ours))
+            is_ours = startup.is_placed(repair, str(path))
             has_earlier = name in repair["displaced"] and os.path.lexists(earlier)
             if has_earlier and same_release and (is_ours or not os.path.lexists(path)):
                 edits[path] = work.same_file(earlier)
@@ -65,6 +65,8 @@ class RemoveBinaries(NamedTuple):
                 if has_earlier and name in repair["hand_placed"]:
                     why = "was your own file, and cannot go back since bitsandbytes has changed"
                     edits[kept_path(work.prefix, path, why)] = work.same_file(earlier)
+            if ours.is_file() and not startup.is_placed(repair, str(ours)) and not startup.same(str(ours), str(path)):
+                edits[kept_path(work.prefix, path, "was a binary of yours")] = work.same_file(ours)
             edits[ours] = None
             if has_earlier:
                 edits[earlier] = None

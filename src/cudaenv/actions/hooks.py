@@ -17,7 +17,7 @@ class WriteHooks(NamedTuple):
     contents: Mapping[str, bytes]
 
     def describe(self) -> Description:
-        return Description("write the activation hooks", "take back the activation hooks")
+        return Description("write the activation hooks", "put the activation hooks back as they were")
 
     def stage(self, work: Workspace) -> Edits:
         edits = Edits()

@@ -16,7 +16,7 @@ class Select(NamedTuple):
 
     def describe(self) -> Description:
         def words(minor: str) -> str:
-            return f"select CUDA {minor}" if minor else "select no toolkit"
+            return f"select CUDA {minor}" if minor else "clear the selection"
 
         return Description(words(self.minor), words(self.earlier))
 
@@ -52,6 +52,11 @@ class UpdateProject(NamedTuple):
         names = "cudaenv.lock" if self.lock_only else "cudaenv.toml and cudaenv.lock"
         return Description(f"update {names}", f"restore {names}")
 
+    def lists(self, minor: str) -> bool:
+        from cudaenv.project import manifest
+
+        return minor in manifest.read(self.manifest).desired["toolkits"]
+
     def contents(self, new: State) -> dict[Path, bytes]:
         """Return the files that change, given the prefix's new state."""
         from cudaenv.project import editing, locate, lockfile, manifest
@@ -64,7 +69,8 @@ class UpdateProject(NamedTuple):
         lock_path = self.manifest.with_name(locate.LOCK)
         old = lockfile.read(lock_path, listed)
         locked = {minor: toolkit for minor, toolkit in {**old["toolkits"], **toolkits}.items() if minor in listed}
-        lock = lockfile.serialized(locked, new["locked_release"] or old["locked_release"])
+        release = (new["locked_release"] if self.touched else "") or old["locked_release"]
+        lock = lockfile.serialized(locked, release)
         wanted = {self.manifest.resolve(): text, lock_path.resolve(): lock}
         return {path: content for path, content in wanted.items() if not path.exists() or path.read_bytes() != content}
 

@@ -28,7 +28,7 @@ class RenewViews(NamedTuple):
     """What a view holds depends on the files of the toolkit and the wheels, so it is worked out after those."""
 
     def describe(self) -> Description:
-        return Description("renew the links to CUDA's libraries", "take back the links to CUDA's libraries")
+        return Description("renew the links to CUDA's libraries", "put the links to CUDA's libraries back as they were")
 
     def stage(self, work: Workspace) -> Edits:
         views, edits = wanted_views(work.snapshot, work.state), Edits()

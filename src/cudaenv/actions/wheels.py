@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from cudaenv import events
 from cudaenv.errors import OptimizerError
 from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import IF_EMPTY, Edits, Workspace, kept_path
@@ -42,6 +43,7 @@ def original_version(prefix: Prefix, name: str) -> str:
 
 class InstallWheel(NamedTuple):
     name: str
+    site: Path
     version: str  # empty if the installer chooses
     replaces: Distribution | None
     replaces_ours: bool
@@ -49,14 +51,13 @@ class InstallWheel(NamedTuple):
     unpacked: Path | None = None  # a .dist-info to copy the distribution from; without it the installer is run
     arguments: Sequence[str] = ()  # for the installer
     built_from: str = ""
-    locks_release: bool = False
 
     def describe(self) -> Description:
         new = f"{self.name} {self.version}".strip()
         if self.replaces:
             old = f"{self.name} {self.replaces.version}"
-            return Description(f"replace {old} with {new}", f"replace {new} with {old}", True, self.name)
-        return Description(f"install {new}", f"remove {new}", wheel=self.name)
+            return Description(f"replace {old} with {new}", f"replace {new} with {old}", True, (self.name, self.site))
+        return Description(f"install {new}", f"remove {new}", wheel=(self.name, self.site))
 
     def stage(self, work: Workspace) -> Edits:
         env = work.snapshot.env
@@ -83,8 +84,6 @@ class InstallWheel(NamedTuple):
             missed_by=self.missed_by,
             installed_before=0,
         )
-        if self.locks_release:
-            work.state["locked_release"] = distribution.version
         work.snapshot = work.snapshot.renewed()
         return edits
 
@@ -94,14 +93,18 @@ class InstallWheel(NamedTuple):
         if folders := [name for name in overwritten if files.is_folder(site / name)]:
             message = f"{self.name} has a file where the env has the folder {site / folders[0]}"
             raise OptimizerError("in-the-way", message, "move that folder elsewhere, then run the command again")
+        for name in overwritten:
+            events.listener.warn(f"{self.name} replaces {_normal(site, name)}, which `cudaenv remove --all` puts back")
         kept = {name: site / name for name in (*overwritten, *([] if self.replaces_ours else old))}
         if not kept:
             return {}
-        kept |= originals(work.prefix, self.name)
-        folder = work.new_path()
-        for name, path in kept.items():
+        earlier, edits, folder = originals(work.prefix, self.name), Edits(), work.new_path()
+        for name in kept.keys() & earlier.keys():
+            why = "is in the way of the new release"
+            edits[kept_path(work.prefix, kept[name], why)] = work.same_file(kept[name])
+        for name, path in (kept | earlier).items():
             files.link_or_copy(path, folder / quote(name, safe=""))
-        return {originals_folder(work.prefix, self.name): folder}
+        return edits | {originals_folder(work.prefix, self.name): folder}
 
 
 class RemoveWheel(NamedTuple):
@@ -115,10 +118,12 @@ class RemoveWheel(NamedTuple):
     def describe(self) -> Description:
         new, old = f"{self.name} {self.ours.version if self.ours else ''}", f"{self.name} {self.original_version}"
         if not self.ours:
-            return Description(f"restore your {old}".strip(), f"remove {old}".strip(), True, self.name)
+            return Description(f"restore your {old}".strip(), f"remove {old}".strip(), True, (self.name, self.site))
         if self.original_version:
-            return Description(f"replace {new} with your {old}", f"replace {old} with {new}", True, self.name)
-        return Description(f"remove {new}", f"restore {new}", True, self.name)
+            return Description(
+                f"replace {new} with your {old}", f"replace {old} with {new}", True, (self.name, self.site)
+            )
+        return Description(f"remove {new}", f"restore {new}", True, (self.name, self.site))
 
     def stage(self, work: Workspace) -> Edits:
         old = _existing_files(self.ours.info) if self.ours else []
@@ -126,6 +131,8 @@ class RemoveWheel(NamedTuple):
         for name, kept in originals(work.prefix, self.name).items():
             if (path := _normal(self.site, name)) in edits or not os.path.lexists(path):
                 edits[path] = work.same_file(kept)
+            elif not files.is_copy_of(kept, path):
+                edits[kept_path(work.prefix, path, "had an earlier file of yours")] = work.same_file(kept)
         edits[originals_folder(work.prefix, self.name)] = None
         return edits | _emptied_folders(self.site, old)
 
@@ -168,9 +175,9 @@ def _existing_files(info: Path) -> list[str]:
 def _transfer(info: Path, site: Path, copy: bool) -> list[str]:
     """Bring a distribution's files into the folder `site`, and return their names."""
     names = _existing_files(info)
-    if copy:  # its scripts name another Python, and binaries that the user added by hand belong to it
+    if copy:  # with binaries that the user added by hand, and without the `tests` that some releases put at the top
         added = [f"{package.NAME}/{name}" for name, _ in files.walk(info.parent / package.NAME)]
-        names = sorted({name for name in (*names, *added) if not name.startswith(("../", "bin/"))})
+        names = sorted({name for name in (*names, *added) if name.startswith(package.NAME)})
     names = [name for name in names if not os.path.isabs(name) and _normal(site, name).is_relative_to(site.parents[3])]
     for name in names:
         target = _normal(site, name)

@@ -100,6 +100,11 @@ def without_blocks(text: bytes) -> bytes:
     return BLOCK.sub(b"", text)
 
 
+def scripts_with_blocks(prefix: Prefix) -> list[str]:
+    paths = {shell.VENV_SCRIPT: prefix.path / shell.VENV_SCRIPT for shell in (sh, fish)}
+    return [name for name, path in paths.items() if path.is_file() and BLOCK.search(path.read_bytes())]
+
+
 def venv_scripts(prefix: Prefix) -> dict[str, bytes]:
     """Return a venv's activate scripts that have to change, with our two blocks: in `deactivate`, and at the end."""
     found = {}

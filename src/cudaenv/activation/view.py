@@ -64,7 +64,13 @@ def _read_record(view: Path) -> dict[str, str]:
     found = {}
     for name, entry in files.walk(view):
         if entry.is_symlink():
-            if (target := os.readlink(entry.path)).startswith("../") or name == "lib" or "-packages/" in target:
+            target = os.readlink(entry.path)
+            is_in_env_folder = name.startswith(("run/", "preload/")) and "/" in target
+            if (
+                is_in_env_folder
+                or name == "lib"
+                or re.fullmatch(rf"(\.\./)+toolkits/.*{re.escape(entry.name)}", target)
+            ):
                 found[name] = _recorded_form(target)
         elif re.fullmatch(FORMAT_1_FILES, name) and entry.stat().st_size < 4096:
             found[name] = _recorded_form(Path(entry.path).read_bytes())

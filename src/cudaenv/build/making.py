@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudaenv.activation import variables
-from cudaenv.build import results, running, source, systems, tools
+from cudaenv.build import inputs, results, running, source, systems, tools
 from cudaenv.build.source import Source
 from cudaenv.build.systems import BuildTarget
 from cudaenv.conda.client import Client
@@ -20,12 +20,11 @@ from cudaenv.model.versions import dotted
 from cudaenv.probe import compiler, machine
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system import cache_entries, files, process
-from cudaenv.system.secrets import MASK, redact
+from cudaenv.system.secrets import MASK, redact_words
 from cudaenv.toolkit import folders
 
 FLAGS = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAHOSTCXX", "CMAKE_ARGS")
 FLAGS_OF_NVCC = ("NVCCFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
-SECRET = "options-digest"
 
 
 class Made(NamedTuple):
@@ -53,31 +52,31 @@ def make(
     origin: Source,
     target: BuildTarget,
     again: bool,
+    strict: bool,
     only_cached: bool = False,
 ) -> Made | None:
-    """Return a build's results, building them unless the cache has them. With `only_cached`, return None instead."""
+    """Return a build's results, building them unless the cache has them. With `only_cached`, return None instead.
+
+    If `strict`, a cached build also needs the same secrets and variables. `sync` has neither, and takes the last build.
+    """
     env, environ = snapshot.env, _environment(snapshot, target)
     facts = [
-        [origin.digest, wanted["system"], list(map(redact, wanted["options"])), target.gpus, machine.glibc()],
+        [origin.digest, wanted["system"], redact_words(wanted["options"]), target.gpus, machine.glibc()],
         folders.identity(dotted(target.cuda), toolkit["packages"]),
         process.run([environ.get("CXX", "g++"), "--version"]).stdout,
         [snapshot.variables.get(name) for name in FLAGS + FLAGS_OF_NVCC],
         env and [env.version[:2], env.torch and env.torch.version],
     ]
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
-    # The key leaves secrets out, so that `sync`, which has none, finds the result.
-    has_secret = any(redact(option) != option for option in wanted["options"])
-    secret = hashlib.sha256(json.dumps([key, wanted["options"]]).encode()).hexdigest() if has_secret else ""
     with cache_entries.lock(f"build-{key}", "this build"):
         entry = cache_entries.find(f"builds/{key}", lambda folder: bool(_result_folder(folder)))
-        if entry and secret and not ((entry / SECRET).is_file() and (entry / SECRET).read_text() == secret):
-            again = True  # the value may be compiled in
+        again = again or (entry is not None and strict and not inputs.are_same(entry, wanted, snapshot.variables))
         cached = entry is not None and not again
         if entry is None or again:
             if only_cached:
                 return None
             client.hold_cache()
-            if any(option.endswith(f"={MASK}") for option in wanted["options"]):
+            if any(MASK in option for option in wanted["options"]):
                 message = f"the build of {origin.name} takes a secret in its options, which cudaenv does not store"
                 raise CudaenvError("secret-needed", message, "run that `cudaenv build` command again, with the secret")
             entry = cache_entries.claim(f"builds/{key}")
@@ -93,7 +92,7 @@ def make(
                 results.check(made, target.gpus, log)
                 if earlier := _result_folder(entry):
                     earlier.rename(work / "earlier-result")
-                files.write(entry / SECRET, secret)
+                inputs.record(entry, work / "source", wanted, snapshot.variables)
                 with files.replacing(entry / system) as staging:
                     staging.mkdir()
                     for filename, path in made.items():

@@ -17,7 +17,7 @@ from cudaenv.errors import CudaenvError
 from cudaenv.model.desired import Build
 from cudaenv.system import dirs, files, process
 from cudaenv.system.files import sha256_of
-from cudaenv.system.secrets import hide, redact, without_login
+from cudaenv.system.secrets import hide, redact_words, without_login
 
 # A folder with one of these is an env or an earlier build, not source.
 NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "opt/cudaenv", "CMakeCache.txt")
@@ -37,7 +37,7 @@ class Source(NamedTuple):
 def stored_form(build: Build, source: Source) -> Build:
     """Return a build as the state records it: without secrets, and with an absolute path."""
     place = without_login(build["source"]) if source.kind == "git" else source.place
-    return build | {"source": place, "options": list(map(redact, build["options"]))}
+    return build | {"source": place, "options": redact_words(build["options"])}
 
 
 def identify(text: str, offline: bool) -> Source:

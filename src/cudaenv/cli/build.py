@@ -16,7 +16,7 @@ def main(arguments: Namespace, output: Output) -> int:
     channel, dry_run = parse_channel(arguments.channel), arguments.dry_run
     with changing.opened(locate.find(arguments.prefix), arguments) as (journal, snapshot, client):
         built = build.build(journal, snapshot, client, wanted, channel, arguments.rebuild)
-    verb = "Would build" if dry_run else "Took from the cache" if built["cached"] else "Built"
+    verb = "Would build" if dry_run else "Reused the build of" if built["cached"] else "Built"
     gpus = ", ".join(built["gpus"])
     lines = [f"{verb} {built['source']} with {built['system']} for CUDA {built['cuda']}, GPUs {gpus}"]
     if dry_run:

@@ -18,7 +18,7 @@ from cudaenv.system import secrets
 
 INTERRUPTED, BROKEN_PIPE = 130, 141
 HINTS = {
-    errno.ENOSPC: "free some space (`cudaenv cache prune`), or set CUDAENV_CACHE_DIR to a larger disk",
+    errno.ENOSPC: "free some space (`cudaenv undo --forget`, `cudaenv cache prune`), or set CUDAENV_CACHE_DIR",
     errno.EDQUOT: "free some of your quota (`cudaenv cache prune`), or set CUDAENV_CACHE_DIR to another disk",
 }
 
@@ -29,7 +29,7 @@ def main(words: list[str] | None = None) -> int:
     atexit.register(gc.freeze)
     words = sys.argv[1:] if words is None else words
     _open_closed_streams()
-    for word in (*words, os.environ.get("CUDAENV_CHANNEL", "")):
+    for word in (*words, " ".join(words), os.environ.get("CUDAENV_CHANNEL", "")):
         secrets.learn(word)
     output = Output(as_json="--json" in words[: words.index("--") if "--" in words else None])
     try:

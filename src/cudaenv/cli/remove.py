@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 
-from cudaenv.activation import variables
+from cudaenv.activation import hooks, variables
 from cudaenv.cli.outcome import listed, short
 from cudaenv.cli.output import Output
 from cudaenv.journal import history, journal
@@ -18,13 +18,14 @@ from cudaenv.project import locate
 def main(arguments: Namespace, output: Output) -> int:
     prefix, dry_run = locate.find(arguments.prefix), arguments.dry_run
     version = () if arguments.all else parse_cuda(arguments.version)
-    with journal.opened(prefix, arguments.command, dry_run or not history.may_hold_something(prefix)) as held:
+    is_untouched = not (history.may_hold_something(prefix) or hooks.scripts_with_blocks(prefix))
+    with journal.opened(prefix, arguments.command, dry_run or is_untouched) as held:
         snapshot = Snapshot(prefix)
         plan = removal.plan_remove_all(snapshot) if arguments.all else removal.plan_remove(snapshot, version)
         held.apply(plan, snapshot)
     removed = [minor for minor in snapshot.state["toolkits"] if minor not in plan.desired["toolkits"]]
     actions = [action.describe().do for action in plan.actions]
-    what = "all that cudaenv made" if arguments.all else f"CUDA {removed[0]}"
+    what = "cudaenv's files" if arguments.all else f"CUDA {removed[0]}"
     lines = [f"{'Would remove' if dry_run else 'Removed'} {what} from {short(str(prefix))}:", *listed(actions)]
     if not actions:
         lines = [f"{short(str(prefix))} holds nothing of cudaenv's"]

@@ -23,10 +23,12 @@ def main(arguments: Namespace, output: Output) -> int:
             from cudaenv.build import approvals
             from cudaenv.manage import build
 
-            if arguments.dry_run:
-                done["actions"].append(f"build {_as_typed(wanted)}, unless it is installed")
+            is_approved = arguments.allow_builds or approvals.given(wanted)
+            if arguments.dry_run and (done["packages"] or not is_approved):  # its results cannot be known yet
+                done["actions"].append(f"build {_as_typed(wanted)}, and install the results in place of earlier ones")
+                done["changed"] = True
                 continue
-            if not (arguments.allow_builds or approvals.given(wanted) or _ask(wanted, output)):
+            if not (is_approved or _ask(wanted, output)):
                 journal.commit()
                 output.note("\n".join(outcome.lines(done)))
                 hint = "if you trust it, run `cudaenv sync --allow-builds`"
@@ -35,12 +37,13 @@ def main(arguments: Namespace, output: Output) -> int:
                 )
             after = Snapshot(snapshot.prefix, arguments.gpu, arguments.driver)
             built = build.build(journal, after, client, wanted, remember=False)
-            approvals.give(wanted)
             done["changed"] |= built["changed"]
             done["optimizer"] = built["optimizer"] or done["optimizer"]
             done["actions"] += built["actions"]
             done["removals"] += built["removals"]
-            output.note(f"{'Built' if not built['cached'] else 'Have'} {_as_typed(wanted)}")
+            if not arguments.dry_run:
+                approvals.give(wanted)
+                output.note(f"{'Built' if not built['cached'] else 'From the cache:'} {_as_typed(wanted)}")
     return outcome.show(done, output)
 
 

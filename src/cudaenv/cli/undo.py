@@ -21,6 +21,7 @@ def main(arguments: Namespace, output: Output) -> int:
             count, size = history.usage(prefix)
             held.forget()
             text = f"{'Would forget' if dry_run else 'Forgot'} {count} of the changes to {where}: {human_size(size)}"
+            text = text if count else f"Nothing is kept for undo in {where}"
             output.answer({**document, "forgotten": count, "freed_bytes": size}, text)
             return 0
         plan = undo.plan(Snapshot(prefix))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cudaenv.errors import CudaenvError
 from cudaenv.model.desired import Package
 from cudaenv.system import cache_entries, dirs, files
 
@@ -120,3 +121,10 @@ def checked_at(package: Package) -> int:
     with suppress(OSError):
         return (entry(package) / CHECKED).stat().st_mtime_ns
     return 0
+
+
+def unpacked_files(package: Any) -> dict[str, list[int]]:
+    """Return the size and time with which each of a package's files was unpacked; nothing if the cache lacks it."""
+    with suppress(OSError, ValueError, KeyError, TypeError, CudaenvError):
+        return dict(json.loads((entry(package) / MANIFEST).read_bytes())["files"])
+    return {}

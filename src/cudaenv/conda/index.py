@@ -6,8 +6,9 @@ import hashlib
 import json
 import mmap
 import re
+import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -19,6 +20,8 @@ from cudaenv.system.secrets import redact
 
 DEFAULT_LIFETIME = 3600
 SMALLEST = 8  # bytes; some servers answer "{}" for a channel that they do not have
+
+_one_thread = threading.Lock()
 
 
 class Index(NamedTuple):
@@ -57,7 +60,8 @@ def base_url(web: Web, folder_url: str, ask: bool) -> str:
     Unless `ask` is set, only a cached index is read.
     """
     url = f"{folder_url}/repodata.json"
-    meta = _refresh(web, url, True, False) if ask else _read_meta(_path(url))
+    with _one_thread if ask else nullcontext():  # else each download's thread would announce a wait for the others
+        meta = _refresh(web, url, True, False) if ask else _read_meta(_path(url))
     return str(meta.get("base_url", ""))
 
 

@@ -35,6 +35,12 @@ def same(one: str, other: str) -> bool:
     return os.path.samefile(one, other) or filecmp.cmp(one, other, shallow=False)
 
 
+def is_placed(repair: "Any", path: str) -> bool:
+    """Return whether `path` is still the binary that was placed. A `cp` over it also changes our hard-linked copy."""
+    name = os.path.basename(path)
+    return name in repair["placed"] and checksum(path) == repair["placed"][name] != -1
+
+
 def put(path: str, source: str = "", content: bytes = b"") -> None:
     """Replace `path` by rename with a hard link to `source`, a copy of it, or `content`."""
     import shutil
@@ -79,7 +85,7 @@ def restore_repair(prefix: str, repair: "Any") -> bool:
     for name in repair["placed"]:
         path, ours, shipped = f"{package}/{name}", f"{store}/placed/{name}", f"{store}/displaced/{name}"
         if same(path, ours):
-            if not same_release:
+            if not same_release and is_placed(repair, path):
                 os.unlink(path)
         elif same_release and (not os.path.lexists(path) or same(path, shipped)):
             put(path, ours)

@@ -21,13 +21,19 @@ from cudaenv.system import files
 FORMAT = 1
 
 
+class WheelNote(TypedDict):
+    name: str
+    site: str  # relative to the prefix
+    neighbours: list[str]  # the .dist-info and .egg-info folders that were there
+
+
 class Entry(TypedDict):
     """One action in the log."""
 
     format: int
     id: str
     undo: str  # what taking it back does, in words
-    wheel: str  # the distribution that it installed, if any
+    wheel: WheelNote | None  # the distribution that it installed or removed
     steps: list[Step]
 
 
@@ -75,6 +81,9 @@ class Change:
     def revert(self, keep: int = 0) -> None:
         """Take back all entries but the first `keep`, last first. Each leaves the log once it is done."""
         entries = self.entries()
+        if entries and self.log.stat().st_nlink > 1:  # `cp -al` has shared it with a copy of the project
+            with files.replacing(self.log) as own:
+                own.write_bytes(self.log.read_bytes())
         sizes = [len(_line(entry)) for entry in entries]
         while len(entries) > keep:
             self._revert_entry(entries.pop())
@@ -92,6 +101,13 @@ class Change:
                 target = kept / os.path.relpath(self.prefix.path / step.path, what)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 files.move(saved, target)
+
+    def was_completed(self, entry: Entry) -> bool:
+        """Return whether all of an entry's new files have arrived."""
+        return all(os.path.lexists(path) for step, path, _ in self.places(entry) if step.after) and not any(
+            step.before and step.is_about_content and not os.path.lexists(saved)
+            for step, _, saved in self.places(entry)
+        )
 
     def leave_out(self, ids: set[str]) -> None:
         """Drop entries from the log, so that what they did stays when the rest is taken back."""

@@ -81,6 +81,8 @@ def remove(prefix: Prefix) -> None:
     made = made_folders(prefix) or []
     if changes := _changes_in(prefix, prefix.journal):
         _move_to_cache(prefix, changes)
+    if not _empty_trash(prefix.journal):
+        return
     with _recorded_outside(prefix, len(made)):
         for name in sorted(files.listdir(prefix.journal), key=lambda name: name.startswith("made-")):
             files.remove(prefix.journal / name)
@@ -125,9 +127,19 @@ def discard(change: Change) -> None:
     """Delete a change. It loses its name first, so that half of one is never taken for a whole one."""
     trash = change.folder.with_name(f"trash-{os.urandom(4).hex()}")
     change.folder.rename(trash)
-    for name in files.listdir(trash.parent):
-        if name.startswith("trash-"):
-            files.remove(trash.parent / name)
+    _empty_trash(trash.parent)
+
+
+def _empty_trash(folder: Path) -> bool:
+    """Delete the discarded changes, and return whether all have gone. A failure here must not fail the command."""
+    emptied = True
+    for trash in (folder / name for name in files.listdir(folder) if name.startswith("trash-")):
+        try:
+            files.remove(trash)
+        except OSError as error:
+            events.listener.warn(f"could not delete {trash} ({error.strerror}); nothing needs it, so its owner may")
+            emptied = False
+    return emptied
 
 
 def _changes_in(prefix: Prefix, folder: Path | None) -> list[Change]:

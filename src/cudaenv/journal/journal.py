@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from cudaenv import events
 from cudaenv.journal import history, steps
-from cudaenv.journal.change import FORMAT, Change, Entry
+from cudaenv.journal.change import FORMAT, Change, Entry, WheelNote
 from cudaenv.journal.steps import EMPTY_FOLDER, Step
 from cudaenv.journal.workspace import IF_EMPTY, Workspace
 from cudaenv.model.prefix import Prefix
@@ -77,11 +77,15 @@ class Journal:
                 format=FORMAT,
                 id=os.urandom(4).hex(),
                 undo=description.undo,
-                wheel=description.wheel,
+                wheel=self._wheel_note(*description.wheel) if description.wheel else None,
                 steps=[step for step, _ in planned.values()],
             )
             self.changed = True
             self._pending.perform(entry, [staged for _, staged in planned.values()])
+
+    def _wheel_note(self, name: str, site: Path) -> WheelNote:
+        neighbours = [folder for folder in files.listdir(site) if folder.endswith("-info")]
+        return WheelNote(name=name, site=self.prefix.relative(site), neighbours=neighbours)
 
     def commit(self) -> None:
         """Make what was applied final. Leaving `opened` does this too."""
@@ -158,6 +162,7 @@ def _locked(prefix: Prefix, wait: bool) -> Iterator[None]:
         try:
             if history.pending(prefix).folder.exists():
                 events.listener.note("Taking back a change that was interrupted")
+                _leave_needed_wheels(history.pending(prefix))
                 _take_back(prefix)
                 if prefix.has_state:
                     remembered.save(prefix)
@@ -165,6 +170,18 @@ def _locked(prefix: Prefix, wait: bool) -> Iterator[None]:
         finally:
             if not prefix.has_state and not history.pending(prefix).entries():
                 history.remove(prefix)
+
+
+def _leave_needed_wheels(change: Change) -> None:
+    """Keep the wheels of a killed command that the user has built on since."""
+    entries = [entry for entry in change.entries() if entry["wheel"] and change.was_completed(entry)]
+    if entries:
+        from cudaenv.journal import dependents
+
+        needed = dependents.needed_wheels(change.prefix, entries)
+        for name, found in needed.items():
+            events.listener.notice(f"{name} stays, since it is needed by {', '.join(found.by)}")
+        change.leave_out({entry["id"] for entry in entries if entry["wheel"] and entry["wheel"]["name"] in needed})
 
 
 def _take_back(prefix: Prefix) -> None:

@@ -1,6 +1,7 @@
 """A plan: actions and checks, as data. Planners make plans and write nothing; the journal applies them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from cudaenv.journal.workspace import Edits, Workspace
@@ -13,7 +14,7 @@ class Description(NamedTuple):
     do: str
     undo: str
     removes: bool = False  # something goes or is replaced, so a real run names it too
-    wheel: str = ""  # the distribution that it installs
+    wheel: tuple[str, Path] | None = None  # the distribution that it installs or removes, and its site-packages
 
 
 class Action(Protocol):

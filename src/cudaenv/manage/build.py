@@ -69,9 +69,14 @@ def build(
     )
     snapshot = snapshot.renewed() if added else snapshot
     target = systems.BuildTarget(numbers(minor), snapshot.prefix.view(minor), gpus)
-    made = making.make(snapshot, client, toolkit, wanted, origin, target, rebuild, only_cached=journal.dry_run)
+    made = making.make(
+        snapshot, client, toolkit, wanted, origin, target, rebuild, strict=remember, only_cached=journal.dry_run
+    )
     if made is None:
-        built["actions"].append("build, and install the results in place of any of the same names")
+        action = f"build {origin.name}, and install the results in place of any of the same names"
+        built["changed"] = True
+        built["actions"].append(action)
+        built["removals"].append(action)
         return built
     built["system"], built["cached"] = made.system, made.cached
     stored = source.stored_form(wanted, origin)

@@ -101,5 +101,8 @@ def prune(dry_run: bool) -> tuple[list[str], int]:
         unused = [Path(name) for name, usage in _measure(entries).items() if not is_used(Path(name), usage)]
         size, shared = _measure({"": unused})[""]
         for entry in [] if dry_run else unused:
-            (cache.discard if entry.parent.name == "packages" else cache_entries.discard)(entry)
+            try:
+                (cache.discard if entry.parent.name == "packages" else cache_entries.discard)(entry)
+            except PermissionError:
+                events.listener.warn(f"could not delete all of {entry}, since another user owns some of it")
     return [f"{entry.parent.name}/{entry.name}" for entry in unused], size - shared

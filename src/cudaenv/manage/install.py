@@ -72,7 +72,8 @@ def reconcile(
     if not error:
         changes = [*installs, *(optimizer.actions if optimizer else ())]
         consumers = checks.ConsumersWork(optimizer.binary if optimizer else "")
-        plan = toolkits.plan(snapshot, desired, changes, [*nccl, consumers], project)
+        release = (optimizer.installs if optimizer else "") or desired["locked_release"]
+        plan = toolkits.plan(snapshot, desired | {"locked_release": release}, changes, [*nccl, consumers], project)
         try:
             found = journal.apply(plan, snapshot, client)
         except OptimizerError as failure:

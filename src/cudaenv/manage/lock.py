@@ -23,10 +23,10 @@ def lock(snapshot: Snapshot, client: Client) -> tuple[Path, dict[str, Toolkit], 
     if is_new := not path.exists():
         from cudaenv.project import editing
 
-        files.write(path, editing.created(path, snapshot.prefix, snapshot.state))
-    if is_new or not tracking.prefixes_of(snapshot.folder):
-        tracking.assign(snapshot.folder, snapshot.prefix)
-    listed = manifest.read(path).desired
+        text = editing.created(path, snapshot.prefix, snapshot.state)
+    else:
+        text = manifest.read_bytes(path)
+    listed = manifest.parse(text, path).desired
     old = lockfile.read(lock_path, listed["toolkits"])
     toolkits = resolved(snapshot, client, listed, old)
     packages = [package for toolkit in toolkits.values() for package in toolkit["packages"]]
@@ -35,6 +35,10 @@ def lock(snapshot: Snapshot, client: Client) -> tuple[Path, dict[str, Toolkit], 
         from cudaenv.toolkit import install
 
         install.fill_in_hashes(client, snapshot.prefix, unhashed)
+    if is_new:
+        files.write(path, text)
+    if is_new or not tracking.prefixes_of(snapshot.folder):
+        tracking.assign(snapshot.folder, snapshot.prefix)
     release = listed["release"] or old["locked_release"] or snapshot.state["locked_release"]
     return path, toolkits, files.write(lock_path.resolve(), lockfile.serialized(toolkits, release))
 

@@ -18,7 +18,7 @@ from cudaenv.planning import optimizer, wheels
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import lockfile, manifest, remembered, tracking, trainers
 from cudaenv.project.locate import LOCK, MANIFEST
-from cudaenv.system.secrets import redact, without_login
+from cudaenv.system.secrets import redact_words, without_login
 from cudaenv.toolkit import resolve
 
 
@@ -93,4 +93,4 @@ def _stored_form(build: Build) -> Build:
     """Return a build of `cudaenv.toml` as the state records it: without secrets, and with an absolute path."""
     path = os.path.abspath(os.path.expanduser(build["source"]))
     source = path if os.path.exists(path) else without_login(build["source"])
-    return build | {"source": source, "options": list(map(redact, build["options"]))}
+    return build | {"source": source, "options": redact_words(build["options"])}

@@ -109,8 +109,11 @@ def parse_channel(text: str) -> str:
     word = text.strip()
     if word.lower() in ("", NVIDIA, FORGE):
         return word.lower()
+    if re.match(r"https?://.*[\s/#?].*@", word):  # it is not repeated, since nothing says where the password ends
+        hint = "percent-encode the special signs in the login, such as %2F for / and %20 for a space"
+        raise UsageError("bad-channel", "the channel's URL has a space, /, # or ? before its @", hint)
     if re.match(r"(https?|file)://", word):
-        return word
+        return word.replace(" ", "%20")
     raise UsageError("bad-channel", "the channel is not nvidia, conda-forge or a URL", "give one of those")
 
 

@@ -7,11 +7,12 @@ import re
 from pathlib import Path
 from typing import Any, TypedDict
 
+from cudaenv.inside import startup
 from cudaenv.model import schema, state
 from cudaenv.model.desired import Build, Desired, Toolkit, nothing
 from cudaenv.model.state import Repair, State, Wheel
 from cudaenv.system import files
-from cudaenv.system.secrets import redact
+from cudaenv.system.secrets import redact, redact_words
 
 ROOT = "opt/cudaenv"
 FOLDERS = ("toolkits", "views", "built", "optimizer")
@@ -71,7 +72,7 @@ def read_desired(content: Any) -> Desired:
         for package in toolkit["packages"]:
             package["channel"] = redact(package["channel"])
     for build in old["wishes"].get("builds", []):
-        build["options"] = list(map(redact, build["options"]))
+        build["options"] = redact_words(build["options"])
     return {**nothing(), **old["wishes"], "toolkits": old["toolkits"]}
 
 
@@ -105,7 +106,7 @@ def read_state(content: Any, prefix: Path, written: int) -> State:
             release=repair["release"],
             release_marker=repair["witness"],
             checksum=repair["checksum"],
-            placed=repair["placed"],
+            placed={name: startup.checksum(f"{prefix}/{ROOT}/optimizer/placed/{name}") for name in repair["placed"]},
             displaced=repair["displaced"],
             hand_placed=[],
         )

@@ -21,7 +21,8 @@ def installed_wheel(wheel: Wheel, info: Path, version: str) -> bool:
     installer = info / "INSTALLER"
     if wheel["version"] not in ("", version) or not installer.is_file():
         return False
-    return (
-        installer.read_bytes().strip() == INSTALLER.encode()
-        or installer.stat().st_mtime_ns <= wheel["installed_before"]
-    )
+    if installer.read_bytes().strip() == INSTALLER.encode():
+        return True
+    # Version 0.1 installed from the index, so a copy from a path or a URL is the user's, unless cudaenv built it.
+    is_from_index = not (info / "direct_url.json").exists()
+    return installer.stat().st_mtime_ns <= wheel["installed_before"] and (is_from_index or bool(wheel["built_from"]))

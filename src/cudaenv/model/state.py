@@ -25,7 +25,7 @@ class Repair(TypedDict):
     release: str
     release_marker: str  # a file, relative to `package`, that changes or goes when the release does
     checksum: int  # the marker's CRC-32
-    placed: list[str]  # each is kept in opt/cudaenv/optimizer/placed
+    placed: dict[str, int]  # with their CRC-32; each is kept in opt/cudaenv/optimizer/placed
     displaced: list[str]  # earlier files of the same names, kept in opt/cudaenv/optimizer/displaced
     hand_placed: list[str]  # those of `displaced` that no wheel has
 

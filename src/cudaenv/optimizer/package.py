@@ -56,7 +56,7 @@ def repaired_folder(prefix: Prefix, repair: Repair) -> Path:
 
 def placed_binaries(prefix: Prefix, copy: Copy, repair: Repair | None) -> dict[str, Path]:
     """Return our own copies of the binaries that were placed in this copy of bitsandbytes."""
-    names = repair["placed"] if repair and is_repaired(prefix, copy, repair) else []
+    names = list(repair["placed"]) if repair and is_repaired(prefix, copy, repair) else []
     return {name: store(prefix) / "placed" / name for name in names}
 
 
@@ -75,8 +75,8 @@ def own_binaries(prefix: Prefix, copy: Copy, repair: Repair | None) -> dict[str,
     """Return the copy's CUDA binaries as they would be without our repair."""
     found = binaries(copy.folder)
     for name in repair["placed"] if repair else ():
-        if (ours := store(prefix) / "placed" / name).is_file() and startup.same(str(copy.folder / name), str(ours)):
+        if repair and startup.is_placed(repair, str(copy.folder / name)):
             del found[name]
-            if repair and name in repair["displaced"] and is_repaired(prefix, copy, repair):
+            if name in repair["displaced"] and is_repaired(prefix, copy, repair):
                 found[name] = store(prefix) / "displaced" / name
     return found

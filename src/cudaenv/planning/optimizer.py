@@ -30,6 +30,7 @@ class OptimizerPlan(NamedTuple):
     binary: str = ""  # the file that the loader will open
     actions: Sequence[Action] = ()
     notes: Sequence[str] = ()
+    installs: str = ""  # the release that it takes from the index, which the lock then records
     error: CudaenvError | None = None
 
 
@@ -86,11 +87,11 @@ def _plan_release(snapshot: Snapshot, client: Client, env: Env, release: str, gi
     if repair and not is_placed:
         actions.append(RemoveBinaries(repair))
     # A venv can import its base's copy, which other envs use too. The venv then gets a copy of its own.
-    is_shared = copy.info is not None and not prefix.contains(copy.folder)
+    is_shared = copy.info is not None and (copy.folder.is_symlink() or not prefix.contains(copy.folder))
     folder = copy.folder
     if must_install or (is_shared and found.placements and not is_placed):
         _check_replaceable(env, imported)
-        actions += wheels.installation(snapshot, NAME, copy.release, unpacked=copy.info, locks_release=must_install)
+        actions += wheels.installation(snapshot, NAME, copy.release, unpacked=copy.info)
         folder = env.site / NAME
     for name in rules.missing_imports(release, env):
         actions += wheels.installation(snapshot, name, arguments=_import_arguments(env, name))
@@ -99,7 +100,7 @@ def _plan_release(snapshot: Snapshot, client: Client, env: Env, release: str, gi
         moved = {path: copy.folder / path.name for path in found.placements.values() if path.parent == displaced}
         moved |= {given: stored} if given else {}
         actions.append(PlaceBinaries(folder, {name: moved.get(path, path) for name, path in found.placements.items()}))
-    return OptimizerPlan(release, found.opened, actions, found.notes)
+    return OptimizerPlan(release, found.opened, actions, found.notes, copy.release if must_install else "")
 
 
 def _check_replaceable(env: Env, copy: Copy | None) -> None:

@@ -9,6 +9,7 @@ from cudaenv.actions.files import RemoveFiles, RemoveFolders
 from cudaenv.actions.hooks import UnhookScripts
 from cudaenv.actions.records import Select, WriteState
 from cudaenv.actions.toolkits import RemoveToolkit
+from cudaenv.activation import hooks
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.plan import Action, Plan
 from cudaenv.model import ownership
@@ -58,8 +59,8 @@ def plan_remove_all(snapshot: Snapshot) -> Plan:
         from cudaenv.planning import wheels
 
         actions += wheels.removals(snapshot)
-    if state["scripts"]:
-        actions.append(UnhookScripts(list(state["scripts"])))
+    if scripts := sorted({*state["scripts"], *hooks.scripts_with_blocks(prefix)}):
+        actions.append(UnhookScripts(scripts))
     owned = [name for name in state["files"] if ownership.owns_file(prefix, state, name)]
     for name in state["files"]:
         if name not in owned and (prefix.path / name).exists():

@@ -25,7 +25,9 @@ def plan_use(snapshot: Snapshot, version: Version) -> Plan:
         raise CudaenvError("not-installed", f"the files of CUDA {minor} are missing", "run `cudaenv sync`")
     desired = desired_part(snapshot.state) | {"selected": minor}
     actions = select_actions(snapshot, minor)
-    project = project_update(snapshot, touched=[minor])
+    project = project_update(snapshot)
+    if project and not project.lists(minor):
+        project = project._replace(touched=[minor])
     if project and project.contents({**snapshot.state, **desired}):
         actions.append(project)
     return Plan(desired, actions)
@@ -68,7 +70,7 @@ def with_records(
     """Return `actions`, followed by those that write the project's files and the state."""
     result = list(actions)
     # Reading the project's files now finds their faults before any download.
-    if project and (project.contents({**snapshot.state, **desired}) or actions):
+    if project and project.contents({**snapshot.state, **desired}):
         result.append(project)
     is_recorded = desired == desired_part(snapshot.state) and all(map(os.path.exists, snapshot.prefix.state_files))
     if actions or not is_recorded:

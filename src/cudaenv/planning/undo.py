@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudaenv.errors import CudaenvError
-from cudaenv.journal import history, steps
+from cudaenv.journal import dependents, history, steps
 from cudaenv.journal.change import Change, Entry
-from cudaenv.probe import python
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project.locate import MANIFEST
 from cudaenv.system import files
 
-HINT = "put that back as it was; or leave it, and make the change with `cudaenv add`, `use` or `remove`"
+HINT = "take back your own change first; or keep it, and use `cudaenv add`, `use`, `optimizer` or `remove` instead"
 
 
 class UndoPlan(NamedTuple):
@@ -37,7 +37,8 @@ def plan(snapshot: Snapshot) -> UndoPlan:
         raise CudaenvError("cannot-undo", f"the record in {change.folder} is damaged", hint, str(error)) from None
     message = f"`cudaenv {summary['command']}` cannot be undone"
     staying = _wheels_that_stay(snapshot, entries, message)
-    going = [entry for entry in entries if entry["wheel"] not in staying]
+    going = [entry for entry in entries if not (entry["wheel"] and entry["wheel"]["name"] in staying)]
+    at_start = {step.path: step.before for entry in reversed(entries) for step in entry["steps"]}
     for entry in reversed(going):
         for step, path, saved in change.places(entry):
             if not step.is_about_content:
@@ -45,36 +46,34 @@ def plan(snapshot: Snapshot) -> UndoPlan:
             if step.before and not os.path.lexists(saved):
                 hint = "run `cudaenv undo --forget`"
                 raise CudaenvError("cannot-undo", message, hint, f"what it kept of {path} is gone")
-            if steps.fingerprint(path) != summary["fingerprints"][step.path]:
+            if not os.access(folder := files.nearest_existing(path.parent), os.W_OK | os.X_OK):
+                cause = f"{os.path.normpath(folder)} is read-only"
+                raise CudaenvError("read-only", message, "make that folder writable, or run as its owner", cause)
+            # Another tool may have taken this part back already, as `uv sync` and `git checkout` do.
+            if steps.fingerprint(path) not in (summary["fingerprints"][step.path], at_start[step.path]):
                 raise CudaenvError("changed-since", message, HINT, f"{_newest_in(path)} has changed since")
+    notes = [f"{name} stays, since it is needed by {', '.join(users)}" for name, users in staying.items()]
+    manifest = snapshot.folder / MANIFEST
+    is_newer = manifest.exists() and manifest.stat().st_mtime_ns > int(change.folder.name)
+    if is_newer and snapshot.prefix.relative(manifest.resolve()) not in summary["fingerprints"]:
+        notes.append(f"{MANIFEST} was written after this change and stays as it is, so `sync` may redo the change")
     return UndoPlan(
         change,
         summary["command"],
-        [entry["undo"] for entry in reversed(going)],
+        list(dict.fromkeys(entry["undo"] for entry in reversed(going))),
         {entry["id"] for entry in entries if entry not in going},
-        [f"{name} stays, since it is needed by {', '.join(users)}" for name, users in staying.items()],
+        notes,
     )
 
 
 def _wheels_that_stay(snapshot: Snapshot, entries: list[Entry], message: str) -> dict[str, list[str]]:
     """Return the wheels that the change added and others now need. Raise if they need a version that it replaced."""
-    going = {entry["wheel"]: _earlier_version(entry) for entry in entries if entry["wheel"] in snapshot.state["wheels"]}
-    if not going:
-        return {}
-    from cudaenv.planning import wheels
-
-    staying = wheels.still_needed(snapshot, going, restores_originals=False)
-    for name, users in staying.items():
-        if going[name]:
+    needed = dependents.needed_wheels(snapshot.prefix, entries)
+    for name, (users, earlier) in needed.items():
+        if earlier:
             hint = f"uninstall {users[0]} first, or keep this {name}"
-            raise CudaenvError("changed-since", message, hint, f"{users[0]} cannot work with {name} {going[name]}")
-    return staying
-
-
-def _earlier_version(entry: Entry) -> str:
-    replaced = (Path(step.path) for step in entry["steps"] if step.before and step.path.endswith("/METADATA"))
-    parsed = (python.parse_info_name(path.parent.name) for path in replaced)
-    return next((found[1] for found in parsed if found and found[0] == entry["wheel"]), "")
+            raise CudaenvError("changed-since", message, hint, f"{users[0]} cannot work with {name} {earlier}")
+    return {name: found.by for name, found in needed.items()}
 
 
 def _newest_in(path: Path) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from cudaenv import events
 from cudaenv.actions.wheels import InstallWheel, ReleaseOriginal, RemoveWheel, original_version, originals
 from cudaenv.errors import OptimizerError
+from cudaenv.inside import startup
 from cudaenv.journal.plan import Action
 from cudaenv.model import ownership
 from cudaenv.probe import installed, python
@@ -26,8 +27,8 @@ def our_copy(snapshot: Snapshot, name: str) -> Distribution | None:
 
 
 def _edited_files(snapshot: Snapshot, ours: Distribution) -> list[Path]:
-    placed = snapshot.state["repair"]["placed"] if snapshot.state["repair"] else []
-    return [path for path in installed.changed_files(ours.info) if path.exists() and path.name not in placed]
+    repair, changed = snapshot.state["repair"], filter(Path.exists, installed.changed_files(ours.info))
+    return [path for path in changed if not (repair and startup.is_placed(repair, str(path)))]
 
 
 def installation(
@@ -37,7 +38,6 @@ def installation(
     unpacked: Path | None = None,
     arguments: Sequence[str] = (),
     built_from: str = "",
-    locks_release: bool = False,
 ) -> list[Action]:
     """Return the actions that install a distribution, in place of any that the env has."""
     prefix, env = snapshot.prefix, snapshot.env
@@ -51,18 +51,21 @@ def installation(
     if present and not (present.info / "RECORD").is_file():
         message = f"{present.info} does not list its files, so it could not be put back"
         raise OptimizerError("in-the-way", message, f"uninstall {name} yourself, then run the command again")
+    tops = {env.site / entry.path.partition("/")[0] for entry in (installed.record(present.info) if present else ())}
+    if linked := sorted(top for top in tops if top.is_symlink() and top.is_dir()):
+        message = f"{linked[0]} is a link to {linked[0].resolve()}, which is not the env's to change"
+        raise OptimizerError("in-the-way", message, f"install a copy of {name} in the env, then run the command again")
     edited = _edited_files(snapshot, ours) if ours else []
     replaces_ours = ours is not None and present is not None and not edited
     actions: list[Action] = []
     if present and not replaces_ours and originals(prefix, name):
         actions.append(_release_original(snapshot, name, present))
-    if replaces_ours:
-        missed_by = snapshot.state["wheels"][name]["missed_by"]
-    else:
-        missed_by = sorted(installed.dependents(env.site, [name])[name])
-    install = InstallWheel(
-        name, version, present, replaces_ours, missed_by, unpacked, arguments, built_from, locks_release
-    )
+    dependents = installed.dependents(env.site, [name])[name]
+    for info, requirement in dependents.items():
+        if version and not requirement.specifier.contains(version, prereleases=True):
+            events.listener.warn(f"{info.partition('-')[0]} requires {name}{requirement.specifier}, not {version}")
+    missed_by = snapshot.state["wheels"][name]["missed_by"] if replaces_ours else sorted(dependents)
+    install = InstallWheel(name, env.site, version, present, replaces_ours, missed_by, unpacked, arguments, built_from)
     return [*actions, install]
 
 
@@ -75,7 +78,7 @@ def _release_original(snapshot: Snapshot, name: str, present: Distribution) -> R
     return ReleaseOriginal(name, original_version(snapshot.prefix, name), keep=could_be_ours)
 
 
-def still_needed(snapshot: Snapshot, going: Mapping[str, str], restores_originals: bool) -> dict[str, list[str]]:
+def _still_needed(snapshot: Snapshot, going: Mapping[str, str]) -> dict[str, list[str]]:
     """Return those of our wheels that cannot go, each with the distributions that have come to need it.
 
     `going` gives for each wheel the version that would take its place, or "".
@@ -85,7 +88,7 @@ def still_needed(snapshot: Snapshot, going: Mapping[str, str], restores_original
     returning = {
         path.partition("/")[0]: kept
         for name in going
-        for path, kept in (originals(prefix, name).items() if restores_originals else ())
+        for path, kept in originals(prefix, name).items()
         if path.endswith(".dist-info/METADATA")
     }
     dependents = {}
@@ -118,7 +121,7 @@ def removals(snapshot: Snapshot) -> list[Action]:
                 events.listener.notice(f"{name} stays, since {edited[0]} was edited")
             else:
                 going[name] = original_version(prefix, name)
-    for name, users in still_needed(snapshot, going, restores_originals=True).items():
+    for name, users in _still_needed(snapshot, going).items():
         events.listener.notice(f"{name} stays, since it is needed by {', '.join(users)}")
         del going[name]
     actions: list[Action] = []

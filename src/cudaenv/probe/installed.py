@@ -51,7 +51,12 @@ def _requirements(metadata: Path) -> Iterator[Requirement]:
     from packaging.requirements import InvalidRequirement, Requirement
 
     headers = metadata.read_bytes().partition(b"\n\n")[0] if metadata.is_file() else b""
-    for text in parse_email(headers)[0].get("requires_dist", ()):
+    texts = parse_email(headers)[0].get("requires_dist", [])
+    if metadata.with_name("requires.txt").is_file():  # an older .egg-info
+        from importlib.metadata import Distribution
+
+        texts = Distribution.at(metadata.parent).requires or []
+    for text in texts:
         with suppress(InvalidRequirement):
             yield Requirement(text)
 

@@ -88,6 +88,9 @@ def updated(
     for minor, version in versions.items():
         held = dict(toolkits.get(minor, {}))
         own = {key: None if held[key] == default else held[key] for key, default in defaults.items() if held}
+        asked = before["toolkits"].get(minor)
+        if own and asked and redact(asked["channel"]).rstrip("/") == held["channel"] and minor in spelt:
+            del own["channel"]  # the user's may hold a login
         if minor not in spelt and (minor != current or any(value is not None for value in own.values())):
             spelt[minor] = version
             tables[version] = tomlkit.table()

@@ -118,7 +118,14 @@ def is_copy_of(path: Path, original: Path) -> bool:
 
 def remove(path: Path) -> None:
     if is_folder(path):
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except PermissionError:  # a folder in it may be read-only
+            for folder in (path, *(Path(parent, name) for parent, names, _ in os.walk(path) for name in names)):
+                with suppress(OSError):
+                    if is_folder(folder):
+                        folder.chmod(0o700)
+            shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 

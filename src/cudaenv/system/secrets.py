@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Sequence
 
 MASK = "***"
 SHORTEST = 6  # a shorter value, or a number, is more likely a setting: USE_TOKEN=ON, EOS_TOKEN=128001
@@ -10,10 +12,9 @@ SHORTEST = 6  # a shorter value, or a number, is more likely a setting: USE_TOKE
 # A password may hold "@", "/" or "#", but what follows "host:8080/" is a path.
 LOGIN = r"\b([a-zA-Z][\w+.-]*://)([^/\s]*|[^/\s:]+:(?!\d+/|/)\S*)@"
 CONDA_TOKEN = r"(https?://[^/\s]+(?:/[^/\s]+)*?)/t/([^/\s]+)"
-NAMED_VALUE = (
-    r"(?i)((?<![a-z])(?:(?:access|auth|private|api)[_-]?)?(?:token|password|passwd|secret|api[_-]?key)(?::STRING)?=)"
-    rf"""(?!\d+\b)([^\s&'"]{{{SHORTEST},}})"""
-)
+NAME = r"(?:token|password|passwd|secret|credentials?|(?:api|access|secret|private|auth)[_-]?key)"
+NAMED_VALUE = rf"""(?i)({NAME}(?::STRING)?=['"]*|--[\w-]*{NAME}[ ]+['"]*(?!-))(?!\d+\b)([^\s&'"]{{{SHORTEST},}})"""
+NAME_PARTS = ("token", "passw", "secret", "credential", "key")  # most texts have none, which spares compiling that
 
 _known: set[str] = set()
 
@@ -31,7 +32,15 @@ def redact(text: str) -> str:
     """Remove logins and conda tokens from each URL, and mask values such as that of `HF_TOKEN=`."""
     text = without_login(text)
     text = re.sub(CONDA_TOKEN, r"\1", text) if "/t/" in text else text
-    return re.sub(NAMED_VALUE, rf"\1{MASK}", text) if "=" in text else text
+    return re.sub(NAMED_VALUE, rf"\1{MASK}", text) if any(word in text.lower() for word in NAME_PARTS) else text
+
+
+def redact_words(words: Sequence[str]) -> list[str]:
+    """Redact a command's words, where a secret can also follow its option, as in `--token VALUE`."""
+    return [
+        MASK if word != MASK and redact(f"{before} {word}") == f"{before} {MASK}" else redact(word)
+        for before, word in itertools.pairwise(["", *words])
+    ]
 
 
 def learn(text: str) -> None:

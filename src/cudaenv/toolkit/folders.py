@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import stat
@@ -15,6 +16,7 @@ from cudaenv.model.desired import Package, Toolkit
 from cudaenv.system import files
 
 IDENTITY = ".cudaenv-packages"
+LINK = "link"  # stands for the hash of a symbolic link
 
 
 def identity(minor: str, packages: list[Package]) -> str:
@@ -30,21 +32,23 @@ def holds(folder: Path, minor: str, toolkit: Toolkit) -> bool:
     return marker.is_file() and marker.read_text(errors="replace") == identity(minor, toolkit["packages"])
 
 
-def _listing(record: Path) -> list[dict[str, Any]] | None:
-    """Return the files in a record that libmamba wrote for us; None if it is damaged or someone else's."""
-    try:
-        content = json.loads(record.read_bytes())
-        return (content["paths_data"]["paths"] or []) if content["url"].startswith(cache.LOCAL_URL) else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+def _read_record(path: Path) -> dict[str, Any] | None:
+    """Return a package's record as libmamba wrote it for us; None if it is damaged or someone else's."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        if record["url"].startswith(cache.LOCAL_URL):
+            return {**record, "paths": record["paths_data"]["paths"] or []}
+    return None
 
 
-def _hashes(listings: Iterable[list[dict[str, Any]]]) -> dict[str, set[str]]:
-    """Return the hashes that each listed path may have: two packages can write one path. A link has none."""
+def _hashes(records: Iterable[dict[str, Any]]) -> dict[str, set[str]]:
+    """Return the hashes that each listed path may have, since two packages can write one path."""
     found: dict[str, set[str]] = {}
-    for entry in (entry for listing in listings for entry in listing):
+    for entry in (entry for record in records for entry in record["paths"]):
         hashes = found.setdefault(entry["_path"], set())
-        if entry["path_type"] == "hardlink" and entry.get("sha256_in_prefix"):
+        if entry["path_type"] == "softlink":
+            hashes.add(LINK)
+        elif entry["path_type"] == "hardlink" and entry.get("sha256_in_prefix"):
             hashes.add(entry["sha256_in_prefix"])
     return found
 
@@ -55,24 +59,26 @@ def damage(folder: Path, packages: list[Package], thorough: bool) -> str:
     Files with a new modification time are hashed. If `thorough`, so are all others, except the cache's own files that
     nothing has touched since they were last checked.
     """
-    listings = []
+    records = []
     for package in packages:
-        record = "conda-meta/{name}-{version}-{build}.json".format(**package)
-        if (listing := _listing(folder / record)) is None:
-            return f"{record} is missing or damaged"
-        listings.append(listing)
-    hashes, linked = _hashes(listings), (folder / IDENTITY).stat().st_mtime_ns
+        name = "conda-meta/{name}-{version}-{build}.json".format(**package)
+        if (record := _read_record(folder / name)) is None:
+            return f"{name} is missing or damaged"
+        records.append(record)
+    hashes, linked = _hashes(records), (folder / IDENTITY).stat().st_mtime_ns
     suspects: dict[str, int] = {}
     shared = []  # packages whose files are the cache's own
-    for package, listing in zip(packages, listings, strict=True):
+    for package, record in zip(packages, records, strict=True):
         entry, checked = (str(cache.entry(package)), cache.checked_at(package)) if thorough else ("", 0)
         is_shared = False
-        for name in (listed["_path"] for listed in listing):
+        for name in (listed["_path"] for listed in record["paths"]):
             try:
                 status = os.lstat(f"{folder}/{name}")
             except OSError:
                 return f"{name} is missing"
-            if hashes[name] and stat.S_ISREG(status.st_mode):
+            if hashes[name] and LINK not in hashes[name]:
+                if not stat.S_ISREG(status.st_mode):
+                    return f"{name} is no longer a file"
                 in_cache = thorough and _is_same_file(status, f"{entry}/{name}")
                 is_shared |= in_cache
                 if status.st_mtime_ns > linked or (thorough and not (in_cache and status.st_ctime_ns <= checked)):
@@ -109,23 +115,36 @@ def foreign_files(folder: Path) -> list[str]:
     """Return the files in a toolkit's folder that cudaenv did not put there, or that the user has replaced."""
     if not folder.is_dir():
         return []
-    found = {path: _listing(path) for path in folder.glob("conda-meta/*.json")}
-    listings = {path: listing for path, listing in found.items() if listing is not None}
-    hashes = _hashes(listings.values())
-    every_hash = set().union(*hashes.values())
-    own = {f"conda-meta/{path.name}" for path in listings}
+    records = {path: record for path in folder.glob("conda-meta/*.json") if (record := _read_record(path))}
+    hashes = _hashes(records.values())
+    own = {f"conda-meta/{path.name}" for path in records}
+    linked = 0
     if is_ours(folder):
         own |= {IDENTITY, "conda-meta/history"}
-    linked = (folder / IDENTITY).stat().st_mtime_ns if is_ours(folder) else 0
+        hashes.setdefault("lib64", {LINK})
+        linked = (folder / IDENTITY).stat().st_mtime_ns
+    unpacked = {name: facts for record in records.values() for name, facts in cache.unpacked_files(record).items()}
+    every_hash = set().union(*hashes.values())
+
+    @functools.cache
+    def through_links() -> set[str]:
+        """Return where the files are that a package lists under a link to a folder."""
+        real = functools.cache(lambda inner: os.path.relpath(os.path.realpath(folder / inner), folder.resolve()))
+        return {f"{real(os.path.dirname(name))}/{os.path.basename(name)}" for name in hashes}
 
     def is_foreign(name: str, entry: os.DirEntry[str]) -> bool:
-        if name in own:
+        allowed = hashes.get(name)
+        if name in own or allowed == set():  # libmamba gives no hash for the scripts that it generates
             return False
         if entry.is_symlink():
-            return name not in hashes and not (name == "lib64" and is_ours(folder))
-        # A file with other names is the cache's, even if it was written to. `cp -rL` turns links into more copies.
-        if name in hashes and (entry.stat().st_nlink > 1 or entry.stat().st_mtime_ns <= linked):
+            return LINK not in (allowed or ())
+        status = entry.stat()
+        if allowed and (status.st_ctime_ns <= linked or [status.st_size, int(status.st_mtime)] == unpacked.get(name)):
             return False
-        return not entry.is_file() or files.sha256_of(entry.path) not in every_hash
+        # `cp -rL` turns a link into a copy, and a file can be linked through a link to its folder.
+        is_under_link = any(LINK in hashes.get(str(part), ()) for part in (name, *Path(name).parents))
+        if is_under_link or (not allowed and name in through_links()):
+            allowed = every_hash
+        return not (allowed and entry.is_file() and files.sha256_of(entry.path) in allowed)
 
     return sorted(name for name, entry in files.walk(folder) if is_foreign(name, entry))
