@@ -347,3 +347,13 @@ def test_a_read_only_folder_of_the_users_fails_no_command(user):
     for words in (["remove", "11.8"], ["undo", "--forget"], ["remove", "--all"]):
         user.run(*as_user, *words, "-p", "env")
     assert mine.read_text() == "mine" and not (user.folder / "env/opt/cudaenv/journal").exists()
+
+
+def test_a_reader_leaves_a_change_that_began_on_another_machine(trainer):
+    killed_at_commit = KILLED_IN_REPLACING.replace("not os.path.exists(info)", "info in str(arguments)")
+    trainer.run(PYTHON, "-c", killed_at_commit, "summary.json", "optimizer", code=-9)
+    host = trainer.folder / "venv/opt/cudaenv/journal/host"
+    host.unlink()
+    host.symlink_to("login-node")
+    trainer("run", "python", "-c", "import bitsandbytes")
+    assert "Taking back" in trainer("remove", "--all").stderr and installed(trainer.folder / "venv") == []

@@ -1,6 +1,7 @@
 """The journal's folder, `opt/cudaenv/journal`, and the changes that `undo` can take back.
 
     made-N-ID   an empty folder that marks the journal as ours; N folders above it were made for it
+    host        a link whose text is the machine that last held the lock
     pending     the change under way, or one that is being taken back
     1767...     a committed change, named by its time
 
@@ -23,7 +24,7 @@ from cudaenv.model.prefix import Prefix, in_the_way
 from cudaenv.system import dirs, files
 
 LENGTH = 10
-PENDING, LOCK = "pending", ".lock"
+PENDING, HOST, LOCK = "pending", "host", ".lock"
 HAS_OLDER = "older-changes-are-in-the-cache"
 
 
@@ -93,6 +94,20 @@ def remove(prefix: Prefix) -> None:
         with suppress(OSError):
             for folder in (prefix.journal, *made):
                 folder.rmdir()
+
+
+def last_host(prefix: Prefix) -> str:
+    """Return the machine on which the prefix was last locked."""
+    with suppress(OSError):
+        return os.readlink(prefix.journal / HOST)
+    return ""
+
+
+def record_host(prefix: Prefix) -> None:
+    if last_host(prefix) != os.uname().nodename:
+        with suppress(OSError):  # a full disk must not stop `undo --forget`
+            (prefix.journal / HOST).unlink(missing_ok=True)
+            (prefix.journal / HOST).symlink_to(os.uname().nodename)
 
 
 def pending(prefix: Prefix) -> Change:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudaenv import events
+from cudaenv.errors import OptimizerError
 from cudaenv.journal import history, steps
 from cudaenv.journal.change import FORMAT, Change, Entry, WheelNote
 from cudaenv.journal.steps import EMPTY_FOLDER, Step
@@ -29,27 +30,25 @@ class Journal:
 
     def __init__(self, prefix: Prefix, command: str, dry_run: bool) -> None:
         self.prefix, self.command, self.dry_run = prefix, command, dry_run
-        self.changed = False
         self._pending = history.pending(prefix)
         self._had_state = prefix.has_state
 
     def apply(self, plan: Plan, snapshot: Snapshot, client: Client | None = None) -> dict[str, str]:
-        """Take the plan's actions and return what its checks found. If either fails, the plan is taken back."""
+        """Take the plan's actions and return what its checks found.
+
+        After an OptimizerError only this plan is taken back, so that the caller can go on with a smaller one.
+        """
         if self.dry_run:
             return {}
-        earlier, changed_earlier = len(self._pending.entries()), self.changed
+        earlier = len(self._pending.entries())
         draft = json.loads(json.dumps({**snapshot.state, **plan.desired}))
         work = Workspace(self._pending.folder / "staged", snapshot, draft, client)
         try:
             for action in plan.actions:
                 self._perform(action, work)
             return {subject: text for check in plan.checks for subject, text in check.run(work).items()}
-        except Exception:
-            with suppress(OSError):  # `opened` tries again, and reports it
-                self._pending.revert(keep=earlier)
-                self.changed = changed_earlier
-            if len(self._pending.entries()) > earlier:
-                raise OSError("a failed change could not be taken back") from None
+        except OptimizerError:
+            self._pending.revert(keep=earlier)
             raise
 
     def _perform(self, action: Action, work: Workspace) -> None:
@@ -80,7 +79,6 @@ class Journal:
                 wheel=self._wheel_note(*description.wheel) if description.wheel else None,
                 steps=[step for step, _ in planned.values()],
             )
-            self.changed = True
             self._pending.perform(entry, [staged for _, staged in planned.values()])
 
     def _wheel_note(self, name: str, site: Path) -> WheelNote:
@@ -142,8 +140,11 @@ def opened(prefix: Prefix, command: str, dry_run: bool = False) -> Iterator[Jour
 
 
 def recover_if_abandoned(prefix: Prefix) -> None:
-    """For commands that only read: take back a change whose process was killed, if this user may."""
-    if prefix.is_in_mid_change and history.made_folders(prefix) is not None:
+    """Take back a change whose process was killed, for a command that only reads.
+
+    On some cluster file systems a lock holds on one machine only, so a change that began on another is left alone.
+    """
+    if prefix.is_in_mid_change and history.last_host(prefix) == os.uname().nodename:
         with suppress(locks.Busy, OSError), _locked(prefix, wait=False):
             pass
 
@@ -159,6 +160,7 @@ def _locked(prefix: Prefix, wait: bool) -> Iterator[None]:
                 break
             prefix.check_writable()
         history.create(prefix)
+        history.record_host(prefix)
         try:
             if history.pending(prefix).folder.exists():
                 events.listener.note("Taking back a change that was interrupted")
