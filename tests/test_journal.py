@@ -79,7 +79,11 @@ def change(injector, user, words, fault, points):
     old, run = contents(user.folder), lambda *words: injector.run(user, words)
     result = sweep(injector, user, words, fault, points())
     new = contents(user.folder)
-    if new != old:
+    if "the cache could not take what was removed" in result.output:
+        # The error hit `remove --all` after its commit, as it moved the history out of the prefix.
+        assert (words, fault, result.code) == (["remove", "--all"], "error", 0) and run("undo").code == 1
+        assert contents(user.folder) == new
+    elif new != old:
         assert run("undo", "--dry-run").code == 0, result.output
         undone = sweep(injector, user, ["undo"], fault, points())
         assert contents(user.folder) == old, undone.output

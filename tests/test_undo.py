@@ -50,6 +50,14 @@ def test_remove_all_can_be_undone_also_behind_a_later_add(user):
     assert [found["present"] for found in user.json("list", "--all")["prefixes"]] == [True]
 
 
+def test_remove_all_does_not_offer_an_undo_that_the_cache_could_not_keep(user):
+    user("add", "11.8", "-p", "env")
+    put(user.folder.parent / "not-a-folder", "")
+    result = user("remove", "--all", "-p", "env", env={"CUDAENV_CACHE_DIR": user.folder.parent / "not-a-folder/cache"})
+    assert "this cannot be undone" in result.stderr and "cudaenv undo" not in result.stdout
+    assert os.listdir(user.folder) == []
+
+
 def test_undo_works_between_file_systems(user):
     put(user.folder / "cudaenv.toml", 'prefix = "disk/env"\n')
     steps = "add 11.8", "add 12.4", "remove --all", "undo", "undo"

@@ -34,7 +34,8 @@ def main(arguments: Namespace, output: Output) -> int:
             lines.append("`cudaenv remove --all` removes the hooks too")
         if arguments.all and os.environ.get(variables.PREFIX) == str(prefix):
             lines.append("This shell still has its variables; a new one will not")
-        lines.append("`cudaenv undo` takes this back, and `cudaenv undo --forget` frees the space")
+        if history.changes(prefix):
+            lines.append("`cudaenv undo` takes this back, and `cudaenv undo --forget` frees the space")
     document = {"prefix": str(prefix), "removed": removed, "current": prefix.selected() or None, "dry_run": dry_run}
     output.answer({**document, "actions": actions}, *lines)
     return 0
