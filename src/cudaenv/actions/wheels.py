@@ -153,9 +153,8 @@ class ReleaseOriginal(NamedTuple):
     def stage(self, work: Workspace) -> Edits:
         folder, edits = originals_folder(work.prefix, self.name), Edits()
         if self.keep:
-            staged = edits[kept_path(work.prefix, folder, "holds your earlier copy, which cannot go back")] = (
-                work.new_path()
-            )
+            kept = kept_path(work.prefix, folder, "holds your earlier copy, which cannot go back")
+            edits[kept] = staged = work.new_path()
             for name, path in originals(work.prefix, self.name).items():
                 files.link_or_copy(path, staged / name.replace("../", ""))
         return edits | {folder: None}

@@ -66,7 +66,7 @@ class Change:
         return summary
 
     def places(self, entry: Entry) -> Iterator[tuple[Step, Path, Path]]:
-        """Return `channel`, and if it is a label, those that its files may have moved to."""
+        """Yield each step of an entry, with the path that it changes and where the old content is saved."""
         for number, step in enumerate(entry["steps"]):
             yield step, self.prefix.path / step.path, self.folder / f"saved-{entry['id']}-{number}"
 
