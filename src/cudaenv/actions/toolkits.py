@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudaenv import events
-from cudaenv.activation import view
+from cudaenv.activation import in_use, view
 from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace, kept_path
 from cudaenv.model.desired import Toolkit, minor_of
@@ -15,6 +15,7 @@ from cudaenv.system import files
 from cudaenv.toolkit import folders
 
 if TYPE_CHECKING:
+    from cudaenv.probe.snapshot import Snapshot
     from cudaenv.toolkit.install import Cost
 
 
@@ -33,6 +34,12 @@ class InstallToolkit(NamedTuple):
             return Description(f"replace {old} with {new}", f"replace {new} with {old}", removes=True)
         return Description(f"install {new}", f"remove {new}")
 
+    def check_unused(self, snapshot: Snapshot) -> None:
+        """Raise if this would take packages from under a process. A repair puts the same ones back."""
+        held = snapshot.state["toolkits"].get(minor_of(self.toolkit))
+        if self.replaces and not self.damage and held and held["packages"]:
+            in_use.check_unused(snapshot.prefix, minor_of(held))
+
     def stage(self, work: Workspace) -> Edits:
         from cudaenv.toolkit import install
 
@@ -41,6 +48,7 @@ class InstallToolkit(NamedTuple):
         if self.cost.prefix_bytes:
             events.listener.note("The cache is on another file system than the prefix, so files are copied")
         install.fill_folder(work.client, minor, work.state["toolkits"][minor]["packages"], staged, folder, self.damage)
+        self.check_unused(work.snapshot)  # again, since a download takes minutes
         return _swap_folder(work, folder, staged, folders.foreign_files(folder))
 
 

@@ -9,7 +9,7 @@ from cudaenv.actions.files import RemoveFiles, RemoveFolders
 from cudaenv.actions.hooks import UnhookScripts
 from cudaenv.actions.records import Select, WriteState
 from cudaenv.actions.toolkits import RemoveToolkit
-from cudaenv.activation import hooks
+from cudaenv.activation import hooks, in_use
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.plan import Action, Plan
 from cudaenv.model import ownership
@@ -28,7 +28,12 @@ def toolkit_removals(snapshot: Snapshot, keep: Collection[str]) -> list[Action]:
     for name in files.listdir(base):  # what a killed version 0.1 left, or a toolkit whose state was lost
         if name not in held and (name.startswith(".") or not keep) and folders.is_ours(base / name):
             versions[name] = f"files in toolkits/{name}"
-    return [RemoveToolkit(name, version) for name, version in versions.items() if name not in keep]
+    return [_removal(snapshot, name, version) for name, version in versions.items() if name not in keep]
+
+
+def _removal(snapshot: Snapshot, name: str, version: str) -> Action:
+    in_use.check_unused(snapshot.prefix, name)
+    return RemoveToolkit(name, version)
 
 
 def plan_remove(snapshot: Snapshot, version: Version) -> Plan:
@@ -42,7 +47,8 @@ def plan_remove(snapshot: Snapshot, version: Version) -> Plan:
     toolkits = {other: toolkit for other, toolkit in state["toolkits"].items() if other != minor}
     selected = state["selected"] if state["selected"] in toolkits else max(toolkits, key=numbers, default="")
     desired = desired_part(state) | {"toolkits": toolkits, "selected": selected}
-    actions = [*selection.select_actions(snapshot, selected), RemoveToolkit(minor, state["toolkits"][minor]["version"])]
+    actions = selection.select_actions(snapshot, selected)
+    actions.append(_removal(snapshot, minor, state["toolkits"][minor]["version"]))
     project = selection.project_update(snapshot, dropped=[minor])
     return Plan(desired, selection.with_records(snapshot, desired, actions, project))
 

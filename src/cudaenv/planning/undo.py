@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from cudaenv.activation import in_use
 from cudaenv.errors import CudaenvError
 from cudaenv.journal import dependents, history, steps
 from cudaenv.journal.change import Change, Entry
@@ -52,6 +53,9 @@ def plan(snapshot: Snapshot) -> UndoPlan:
             # Another tool may have taken this part back already, as `uv sync` and `git checkout` do.
             if steps.fingerprint(path) not in (summary["fingerprints"][step.path], at_start[step.path]):
                 raise CudaenvError("changed-since", message, HINT, f"{_newest_in(path)} has changed since")
+    for name in at_start:
+        if (path := snapshot.prefix.path / name).parent == snapshot.prefix.root / "toolkits" and path.exists():
+            in_use.check_unused(snapshot.prefix, path.name)
     notes = [f"{name} stays, since it is needed by {', '.join(users)}" for name, users in staying.items()]
     manifest = snapshot.folder / MANIFEST
     is_newer = manifest.exists() and manifest.stat().st_mtime_ns > int(change.folder.name)
