@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv.inside import startup
+from cudaenv.inside import placement
 from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace, kept_path
 from cudaenv.model.state import Repair
@@ -34,8 +34,8 @@ class PlaceBinaries(NamedTuple):
             package=work.prefix.relative(self.folder),
             release=copy.release,
             release_marker=os.path.relpath(copy.release_marker, self.folder),
-            checksum=startup.checksum(str(copy.release_marker)),
-            placed={name: startup.checksum(str(source)) for name, source in self.sources.items()},
+            checksum=placement.checksum(str(copy.release_marker)),
+            placed={name: placement.checksum(str(source)) for name, source in self.sources.items()},
             displaced=displaced,
             hand_placed=[name for name in displaced if not accept.is_shipped(copy, name, self.folder / name)],
         )
@@ -52,10 +52,10 @@ class RemoveBinaries(NamedTuple):
     def stage(self, work: Workspace) -> Edits:
         repair, store, edits = self.repair, package.store(work.prefix), Edits()
         folder = package.repaired_folder(work.prefix, repair)
-        same_release = startup.checksum(str(folder / repair["release_marker"])) == repair["checksum"]
+        same_release = placement.checksum(str(folder / repair["release_marker"])) == repair["checksum"]
         for name in repair["placed"]:
             path, ours, earlier = folder / name, store / "placed" / name, store / "displaced" / name
-            is_ours = startup.is_placed(repair, str(path))
+            is_ours = placement.is_placed(repair, str(path))
             has_earlier = name in repair["displaced"] and os.path.lexists(earlier)
             if has_earlier and same_release and (is_ours or not os.path.lexists(path)):
                 edits[path] = work.same_file(earlier)
@@ -65,7 +65,11 @@ class RemoveBinaries(NamedTuple):
                 if has_earlier and name in repair["hand_placed"]:
                     why = "was your own file, and cannot go back since bitsandbytes has changed"
                     edits[kept_path(work.prefix, path, why)] = work.same_file(earlier)
-            if ours.is_file() and not startup.is_placed(repair, str(ours)) and not startup.same(str(ours), str(path)):
+            if (
+                ours.is_file()
+                and not placement.is_placed(repair, str(ours))
+                and not placement.same(str(ours), str(path))
+            ):
                 edits[kept_path(work.prefix, path, "was a binary of yours")] = work.same_file(ours)
             edits[ours] = None
             if has_earlier:
@@ -80,4 +84,4 @@ def _record_edit(work: Workspace, repair: Repair, listed: bool) -> Edits:
     record = Path(os.path.normpath(marker)).with_name("RECORD")
     if not record.is_file():
         return {}
-    return {record: work.file(startup.record_with(record.read_bytes(), repair, listed), like=record)}
+    return {record: work.file(placement.record_with(record.read_bytes(), repair, listed), like=record)}

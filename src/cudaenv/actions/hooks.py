@@ -22,7 +22,8 @@ class WriteHooks(NamedTuple):
     def stage(self, work: Workspace) -> Edits:
         edits = Edits()
         for name, content in self.contents.items():
-            edits |= work.own(name, work.file(content, like=work.prefix.path / name))
+            mode = 0o755 if name == hooks.RUN else 0
+            edits |= work.own(name, work.file(content, like=work.prefix.path / name, mode=mode))
         return edits
 
 

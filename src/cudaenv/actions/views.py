@@ -10,6 +10,7 @@ from cudaenv.activation import hooks, links, preload, variables, view
 from cudaenv.activation.view import Entries
 from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace
+from cudaenv.model import ownership
 from cudaenv.model.desired import Desired
 from cudaenv.probe.snapshot import Snapshot
 
@@ -18,10 +19,6 @@ def wanted_views(snapshot: Snapshot, desired: Desired) -> dict[str, Entries]:
     own = links.EnvLibraries.of(snapshot.prefix, snapshot.env)
     alias = preload.needs_driver_alias(for_another_machine=bool(desired["gpu"] or desired["driver"]))
     return {minor: view.entries(snapshot.prefix, minor, own, alias) for minor in desired["toolkits"]}
-
-
-def needs_startup_hook(views: dict[str, Entries], has_repair: bool) -> bool:
-    return has_repair or any(name.startswith("preload/") for entries in views.values() for name in entries)
 
 
 class RenewViews(NamedTuple):
@@ -38,9 +35,11 @@ class RenewViews(NamedTuple):
                 edits[folder] = _new_view(work, entries)
             elif changes := view.changes(folder, entries):
                 edits |= {folder / name: _staged(work, entry) for name, entry in changes.items()}
-        needed = needs_startup_hook(views, work.state["repair"] is not None)
-        for name, content in hooks.startup_files(work.prefix, work.state, work.snapshot.env, needed).items():
+        for name, content in hooks.startup_files(work.prefix, work.state, work.snapshot.env).items():
             edits |= work.own(name, work.file(content))
+        if hooks.lacks_nvcc_link(work.prefix, work.state):
+            work.state["files"][hooks.NVCC_LINK] = ownership.LINK + hooks.NVCC_TARGET
+            edits[work.prefix.path / hooks.NVCC_LINK] = work.link(hooks.NVCC_TARGET)
         return edits
 
 

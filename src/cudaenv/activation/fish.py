@@ -1,10 +1,12 @@
-"""Activation for fish, which keeps variables whose names end in PATH as lists."""
+"""Activation for fish, which keeps variables whose names end in PATH as lists. Its steps are those of `sh`."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
-from cudaenv.activation.variables import OURS, PREFIX, SEARCHES, SET, SETTINGS, UNSET, VIEW, added, old
+from cudaenv.activation import variables
+from cudaenv.activation.variables import NVCC, OURS, PREFIX, SEARCHES, SET, SETTINGS, SHELL, UNSET, VIEW, added, old
 
 SUFFIX = ".fish"
 VENV_SCRIPT = "bin/activate.fish"
@@ -15,82 +17,161 @@ def quote(text: str | Path) -> str:
     return "'" + str(text).replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
-def deactivate() -> str:
-    script = ""
-    for name, suffix, _ in SETTINGS:
-        script += f"""\
-if set -q {old(name)}; and test "${name}" = "${VIEW}{suffix}"
-    if test "${old(name)}" = {UNSET}
-        set -eg {name}
+HELPERS = f"""\
+# Changes a variable from our value to our new one. With no new one, gives it back what it had before.
+function _cudaenv_set -a name ours new
+    set -l record {old("{$name}")}
+    if not set -q $record
+        if test -n "$new"
+            if set -q $name; set -gx $record "{SET}$$name"; else; set -gx $record {UNSET}; end
+            set -gx $name $new
+        end
+    else if test "$$name" != "$ours"
+        # the user has set it since
+    else if test -n "$new"
+        set -gx $name $new
     else
-        set -gx {name} (string split -m 1 : -- "${old(name)}")[2]
+        if test "$$record" = {UNSET}; set -eg $name; else; set -gx $name (string split -m 1 : -- "$$record")[2]; end
+        set -eg $record
     end
 end
-"""
-    for name, _, _ in SEARCHES:
-        script += f"""\
-if set -q {name}
-    set -l kept
-    set -l entry
-    for entry in ${name}
+# Puts the remaining arguments in place of our entries in a list, and drops the entry `extra` once.
+function _cudaenv_edit -a name extra
+    set -l new $argv[3..-1]
+    set -l list
+    for entry in $$name
         switch $entry
             case {" ".join(map(quote, OURS))}
+                set -a list $new
+                set new
             case '*'
-                set -a kept $entry
+                if test -n "$extra"; and test "$entry" = "$extra"; set extra; else; set -a list $entry; end
         end
     end
-    if set -q {added(name)}; and set -l index (contains -i -- "${added(name)}" $kept)
-        set -e kept[$index]
-    end
-    if test -z "$kept"; and test "${old(name)}" = {UNSET}
-        set -eg {name}
-    else if test "$kept" != "${name}"
-        set -gx {name} $kept
-    end
+    if test "$list" != "$$name"; set -gx $name $list; end
 end
 """
-    records = [*(old(item.name) for item in (*SETTINGS, *SEARCHES)), *(added(item.name) for item in SEARCHES)]
-    return script + "".join(f"set -eg {name}\n" for name in (PREFIX, VIEW, *records)) + "true\n"
+ENVS = " ".join(f"${name}" for name in variables.ACTIVE_ENVS)
+EVENTS = " ".join(f"--on-variable {name}" for name in ("PATH", *variables.ACTIVE_ENVS))
+WATCH = f"""\
+function _cudaenv_look {EVENTS} --on-event fish_preexec --on-signal URG
+    if set -q _cudaenv_busy; return; end
+    set -g _cudaenv_busy
+    set -l prefix "${PREFIX}"
+    set -l front
+    for entry in $PATH
+        if test -n "$prefix"; and test "$entry" = "$prefix/bin"; break; end
+        for env in {ENVS}
+            if test "$entry" = "$env/bin"; set front $env; end
+        end
+        if set -q front[1]; break; end
+    end
+    if set -q front[1]; and test -n "$prefix"; and test (builtin realpath -- $front) != (builtin realpath -- $prefix)
+        if test -e "$prefix/bin/python3"; or test -e "$prefix/conda-meta"; set prefix ''; end
+    end 2>/dev/null
+    if test -z "$prefix"; or not test -e "$prefix/etc/cudaenv/activate.fish"
+        _cudaenv_undo
+        set -l hooked
+        for env in {ENVS}
+            if test -r "$env/etc/cudaenv/activate.fish"; set -a hooked $env; end
+        end
+        if set -q front[1]; and contains -- $front $hooked
+            source "$front/etc/cudaenv/activate.fish"
+        else if not set -q hooked[1]
+            functions -e FUNCTIONS
+        end
+    else if test "${SHELL}" = $fish_pid
+        set -l minor none
+        if test -r "$prefix/opt/cudaenv/current/version"; read minor < "$prefix/opt/cudaenv/current/version"; end
+        _cudaenv_point "$prefix/opt/cudaenv/views/$minor"
+    end
+    set -eg _cudaenv_busy
+    true
+end
+"""
+FUNCTIONS = "_cudaenv_set _cudaenv_edit _cudaenv_undo _cudaenv_point _cudaenv_look"
+PAUSE = "functions -e _cudaenv_look\n"  # it would otherwise run at each of our own changes
+
+
+def _undo() -> str:
+    body = "".join(f'    _cudaenv_set {name} "${VIEW}{suffix}"\n' for name, suffix in SETTINGS.items())
+    for name, _, _ in SEARCHES:
+        body += f"""\
+    _cudaenv_edit {name} "${added(name)}"
+    if test -z "${name}"; and test "${old(name)}" = {UNSET}; set -eg {name}; end
+"""
+    return f"function _cudaenv_undo\n{body}    for name in {' '.join(variables.records())}; set -eg $name; end\nend\n"
+
+
+def _point() -> str:
+    body = f'    set -l home\n    set -l list\n    if test -e "$view/{NVCC}"; set home $view; end\n'
+    for name, suffix in SETTINGS.items():
+        body += f'    _cudaenv_set {name} "${VIEW}{suffix}" {{$home}}{suffix}\n'
+    for name, folders, _ in SEARCHES:
+        if not any(map(variables.is_site, folders)):
+            body += f"    _cudaenv_edit {name} '' {' '.join(f'$view/{folder}' for folder in folders)}\n"
+            continue
+        body += f"""\
+    set list
+    for folder in {" ".join(folders)}
+        if contains -- $folder {" ".join(variables.LINK_FOLDERS)}
+            set -a list $view/$folder
+        else if test -d $view/$folder
+            for wheel in {" ".join(variables.wheel_names())}
+                if test $wheel = {variables.EARLY_WHEEL}; or test -d $view/$folder/nvidia/$wheel/lib
+                    set -a list $view/$folder/nvidia/$wheel/lib
+                end
+            end
+        end
+    end
+    _cudaenv_edit {name} '' $list
+"""
+    return f"function _cudaenv_point -a view\n{body}    set -gx {VIEW} $view\nend\n"
+
+
+def _watch() -> str:
+    return WATCH.replace("FUNCTIONS", FUNCTIONS) + "true\n"
+
+
+def deactivate() -> str:
+    return f"{PAUSE}{HELPERS}{_undo()}_cudaenv_undo\nfunctions -e {FUNCTIONS}\ntrue\n"
+
+
+def deactivate_for_conda(prefix: Path) -> str:
+    undo = f'if test "${PREFIX}" = {quote(prefix)}; _cudaenv_undo; end\n'
+    return PAUSE + HELPERS + _undo() + _point() + undo + _watch()
 
 
 def activate(prefix: Path, view: Path | None = None) -> str:
     root = prefix / "opt/cudaenv"
     marker = quote(f"{view or root / 'current'}/version")
-    body = f"set -gx {PREFIX} {quote(prefix)}\nset -gx {VIEW} {quote(view or root / 'current')}\n"
-    if view is None:
+    body = f"set -gx {PREFIX} {quote(prefix)}\n"
+    if view:
+        body += f"set -gx {VIEW} {quote(view)}\n"
+    else:
         body += f"""\
-if not status is-interactive
-    read -l minor < {marker}
-    set -gx {VIEW} {quote(f"{root}/views/")}$minor
-end
-"""
-    for name, suffix, when in SETTINGS:
-        body += f"""\
-if test -e "${VIEW}/{when}"
-    if set -q {name}; set -gx {old(name)} "{SET}${name}"; else; set -gx {old(name)} {UNSET}; end
-    set -gx {name} "${VIEW}{suffix}"
-end
+read -l minor < {marker}
+set -gx {VIEW} {quote(f"{root}/views/")}$minor
+if status is-interactive; set -gx {SHELL} $fish_pid; end
 """
     for name, folders, extra in SEARCHES:
         folder = quote(prefix / extra)
+        unless_conda = "" if os.path.isabs(extra) else f'; and test "$CONDA_PREFIX" != {quote(prefix)}'
         body += f"""\
 if set -q {name}; set -gx {old(name)} {SET}; else; set -gx {old(name)} {UNSET}; end
 if test -z "${name}"; set -gx {name}; end
-if test -d {folder}; and test "${name}[1]" != {folder}
+if test -d {folder}; and test "${name}[1]" != {folder}{unless_conda}
     set -gx {added(name)} {folder}
     set -gx {name} {folder} ${name}
 end
-set -gx {name} {" ".join(f"${VIEW}/{entry}" for entry in folders)} ${name}
+set -gx {name} ${VIEW}/{folders[0]} ${name}
 """
-    return f"{deactivate()}if test -r {marker}\n{body}end\ntrue\n"
+    enter = f"_cudaenv_undo\nif test -r {marker}\n{body}_cudaenv_point ${VIEW}\nend\n"
+    return PAUSE + HELPERS + _undo() + _point() + enter + _watch()
 
 
 def source(path: Path) -> str:
     return f"if test -r {quote(path)}; source {quote(path)}; end\n"
-
-
-def source_if_active(prefix: Path, path: Path) -> str:
-    return f'if test "${PREFIX}" = {quote(prefix)}\n{source(path)}end\n'
 
 
 def resume_conda(hook: str) -> str:

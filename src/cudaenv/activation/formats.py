@@ -14,7 +14,8 @@ from cudaenv.activation.variables import SEARCHES, SETTINGS
 def values(prefix: Path, view: Path) -> dict[str, str]:
     """Return the variables that activation sets, as they would be in this process."""
     env = variables.apply(os.environ, prefix, view)
-    return {item.name: env[item.name] for item in (*SETTINGS, *SEARCHES) if variables.old(item.name) in env}
+    names = [*SETTINGS, *(search.name for search in SEARCHES)]
+    return {name: env[name] for name in names if variables.old(name) in env}
 
 
 def as_json(prefix: Path, view: Path) -> str:
@@ -42,10 +43,9 @@ def modulefile(prefix: Path, view: Path) -> str:
         return '"' + re.sub(r'["\\\n]', r"\\\g<0>", str(value)) + '"'
 
     lines = ["-- An Lmod modulefile, written by cudaenv. Its name must end in .lua.", f'whatis("CUDA {view.name}")']
-    lines += [
-        f'pushenv("{name}", {text(f"{view}{suffix}")})' for name, suffix, when in SETTINGS if (view / when).exists()
-    ]
-    for name, folders, extra in SEARCHES:
-        entries = [*(view / folder for folder in folders), *filter(os.path.isdir, [prefix / extra])]
-        lines += [f'prepend_path("{name}", {text(entry)})' for entry in reversed(entries)]
+    if (view / variables.NVCC).exists():
+        lines += [f'pushenv("{name}", {text(f"{view}{suffix}")})' for name, suffix in SETTINGS.items()]
+    for search in SEARCHES:
+        entries = [*variables.entries(view, search), *filter(os.path.isdir, [str(prefix / search.extra)])]
+        lines += [f'prepend_path("{search.name}", {text(entry)})' for entry in reversed(entries)]
     return "\n".join(lines) + "\n"

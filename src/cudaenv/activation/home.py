@@ -7,6 +7,7 @@ from pathlib import Path
 from shlex import quote
 
 from cudaenv.activation.links import library_folders
+from cudaenv.activation.variables import SWITCH, VIEW
 from cudaenv.model import libraries, recipes
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import numbers
@@ -20,6 +21,18 @@ WRAPPER = """\
 view=$(readlink -f -- "$0")
 view=${{view%/bin/nvcc}}
 root=${{view%/views/*}}
+# Called through a venv's link, which leads to the selected toolkit: give way to the one that the caller has.
+if [ -L "$0" ] && [ "${{0%/*}}/../opt/cudaenv" -ef "$root" ]; then
+    given=${{{VIEW}:-${{CUDA_HOME-}}}}
+    if [ "${{given%/views/*}}" -ef "$root" ] && [ -e "$given/bin/nvcc" ]; then exec "$given/bin/nvcc" "$@"; fi
+    if [ "${{{SWITCH}-}}" = 0 ]; then
+        rest=$PATH:
+        while [ -n "$rest" ]; do
+            other=${{rest%%:*}}/nvcc rest=${{rest#*:}}
+            if [ -x "$other" ] && ! [ "$other" -ef "$0" ]; then exec "$other" "$@"; fi
+        done
+    fi
+fi
 # nvcc pastes its own path into shell commands. A descriptor names the folder without the signs that break those.
 case $root in *[\\$\\"\\`\\\\]*) exec 9<"$root"; root=/proc/self/fd/9 ;; esac
 compiler={compiler}
@@ -62,7 +75,9 @@ def entries(toolkit: Path, minor: str) -> dict[str, str | bytes]:
     take(toolkit / "bin", "bin", recipes.load("toolkits")["packages"]["programs"])
     found.pop("bin/nvcc.profile", None)
     if "bin/nvcc" in found:
-        found["bin/nvcc"] = WRAPPER.format(compiler=_compiler(toolkit, minor), minor=minor).encode()
+        found["bin/nvcc"] = WRAPPER.format(
+            compiler=_compiler(toolkit, minor), minor=minor, VIEW=VIEW, SWITCH=SWITCH
+        ).encode()
     if (toolkit / "nvvm").is_dir():
         found["nvvm"] = str(toolkit / "nvvm")
     if any(name.startswith("lib64/") for name in found):

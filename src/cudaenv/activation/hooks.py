@@ -7,21 +7,34 @@ import re
 from pathlib import Path
 
 from cudaenv import events
-from cudaenv.activation import fish, sh
+from cudaenv.activation import fish, sh, variables
 from cudaenv.model import ownership
 from cudaenv.model.prefix import Prefix, in_the_way
 from cudaenv.model.state import State
 from cudaenv.probe.python import Env
 from cudaenv.system import files, process
 
-HEADER = "# Written by cudaenv (hook format 1). `cudaenv sync` rewrites it; `cudaenv remove --all` removes it.\n"
+HEADER = "# Written by cudaenv (hook format 2). `cudaenv sync` rewrites it; `cudaenv remove --all` removes it.\n"
 BEGIN, END = "# >>> cudaenv >>>", "# <<< cudaenv <<<"
 BLOCK = re.compile(f"\n{BEGIN}\n.*?\n{END}\n".encode(), re.DOTALL)
 GITIGNORE = ".gitignore"
+RUN = "etc/cudaenv/run"
+NVCC_LINK, NVCC_TARGET = "bin/nvcc", "../opt/cudaenv/current/bin/nvcc"
+STARTUP_SCRIPTS = ("startup", "libraries", "placement")
+# A venv reads each .pth file twice. `uv run --with` reads it from another env, so the prefix is sought on sys.path too.
+PTH_CODE = """\
+try:
+ for p in [sys.prefix, *(os.path.abspath(s + '/../../..') for s in sys.path[::-1])]:
+  if os.path.exists(p + '/opt/cudaenv/startup.py') and (p == sys.prefix or os.path.exists(p + '/pyvenv.cfg')):
+   with open(p + '/opt/cudaenv/startup.py', 'rb') as f: s = compile(f.read(), f.name, 'exec')
+   exec(s, {'__name__': 'cudaenv_startup', 'prefix': p})
+   break
+except Exception: pass"""
 # One line, as .pth files require. It must not raise even when opt/cudaenv is gone.
 PTH = (
-    "import sys; exec(\"try:\\n with open(sys.prefix + '/opt/cudaenv/startup.py', 'rb') as f: s = f.read()"
-    "\\n exec(s, {'__name__': 'cudaenv_startup'})\\nexcept Exception: pass\", {'sys': sys})\n"
+    f"import os, sys; os.environ.get({variables.SWITCH!r}) == '0'"
+    " or 'CudaenvHook' in repr(list(map(type, sys.meta_path)))"
+    f" or exec({PTH_CODE!r}, {{'os': os, 'sys': sys}})\n"
 )
 
 
@@ -31,7 +44,7 @@ def _conda_hook(suffix: str, verb: str = "activate") -> str:
 
 def _shell_hooks(prefix: Prefix, state: State) -> dict[str, str]:
     """Return the shell files that a prefix should have, by their path in it."""
-    found = {}
+    found = {RUN: sh.run_script(prefix.path, HEADER)}
     for shell in (sh, fish):
         on, off = (f"etc/cudaenv/{verb}{shell.SUFFIX}" for verb in ("activate", "deactivate"))
         found[on] = HEADER + shell.activate(prefix.path)
@@ -39,7 +52,7 @@ def _shell_hooks(prefix: Prefix, state: State) -> dict[str, str]:
         if not prefix.is_venv:
             for verb, code in (
                 ("activate", shell.source(prefix.path / on)),
-                ("deactivate", shell.source_if_active(prefix.path, prefix.path / off)),
+                ("deactivate", shell.deactivate_for_conda(prefix.path)),
             ):
                 name = _free_name(prefix, state, _conda_hook(shell.SUFFIX, verb), HEADER + code)
                 found[name] = HEADER + code
@@ -85,15 +98,26 @@ def shell_files(prefix: Prefix, state: State, made_prefix: bool = False) -> dict
     return found
 
 
-def startup_files(prefix: Prefix, state: State, env: Env | None, needed: bool) -> dict[str, bytes]:
-    """Return the files of the start-up hook that have to be written. Once there, it is kept current."""
-    script = prefix.relative(prefix.root / "startup.py")
-    wanted = {}
-    if env and needed and prefix.contains(env.site):
-        wanted[_free_name(prefix, state, prefix.relative(env.site / "cudaenv.pth"), PTH)] = PTH
-    if wanted or script in state["files"]:
-        wanted[script] = (process.INSIDE / "startup.py").read_text(encoding="utf-8")
+def can_hook_python(prefix: Prefix, env: Env | None) -> bool:
+    return env is not None and prefix.contains(env.site)
+
+
+def startup_files(prefix: Prefix, state: State, env: Env | None) -> dict[str, bytes]:
+    """Return the files of Python's start-up hook that have to be written."""
+    if not (env and can_hook_python(prefix, env)):
+        return {}
+    wanted = {_free_name(prefix, state, prefix.relative(env.site / "cudaenv.pth"), PTH): PTH}
+    for script in (f"{name}.py" for name in STARTUP_SCRIPTS):
+        wanted[prefix.relative(prefix.root / script)] = (process.INSIDE / script).read_text(encoding="utf-8")
     return _to_write(prefix, state, wanted)
+
+
+def lacks_nvcc_link(prefix: Prefix, state: State) -> bool:
+    """Return whether a venv needs NVCC_LINK. `uv run` and `poetry run` put the venv's bin on PATH, and run no hook."""
+    path = prefix.path / NVCC_LINK
+    is_copy = not path.is_symlink() and ownership.owns_file(prefix, state, NVCC_LINK)
+    has_nvcc = any((prefix.toolkit(minor) / variables.NVCC).exists() for minor in state["toolkits"])
+    return prefix.is_venv and has_nvcc and (is_copy or not os.path.lexists(path))
 
 
 def without_blocks(text: bytes) -> bytes:

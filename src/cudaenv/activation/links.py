@@ -7,6 +7,8 @@ The loader skips a link that dangles. That lets the folders stay right while pac
 3. Where NVIDIA's wheels would keep it, from CUDA 13 on.
 4. Where they would keep it before CUDA 13.
 5. The toolkit's own, for what the env does not supply.
+
+Those are made for the env's own site-packages. `further_sites` lets activation find the wheels in any other.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv.activation.variables import LINK_FOLDERS
+from cudaenv.activation.variables import BASE_SITES, LATER_SITES, LINK_FOLDERS, PYTHONS
 from cudaenv.model import libraries
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.prefix import Prefix
@@ -102,6 +104,16 @@ def folders(env_libraries: EnvLibraries, toolkit: Path, major: int) -> dict[str,
     if runtime and RUNTIME not in pinned:
         rest[RUNTIME] = str({**last, **own}[runtime])
     return dict(zip(LINK_FOLDERS, [pinned, *(links(paths, plain) for paths in expected), rest], strict=True))
+
+
+def further_sites(prefix: Prefix, env: Env | None) -> dict[str, str]:
+    """Return links to where wheels can arrive besides the env's site-packages: under a later Python, or in a base."""
+    later = {
+        name: prefix.path / "lib" / python / "site-packages" for name, python in zip(LATER_SITES, PYTHONS, strict=True)
+    }
+    found = {name: str(site) for name, site in later.items() if not (env and site.exists())}
+    bases = [site for site in env.sites if site.resolve() != env.site.resolve()] if env else []
+    return found | {f"{name}/nvidia": str(site / "nvidia") for name, site in zip(BASE_SITES, bases, strict=False)}
 
 
 def _real(path: str) -> str:

@@ -1,6 +1,7 @@
 """What activation does to the environment, as data. `sh` and `fish` render it; `apply` performs it.
 
-An activation records how to undo itself in `_CUDAENV_*` variables, so any of the three can undo any other.
+An activation records how to undo itself in `_CUDAENV_*` variables, so any of the three can undo any other, and what
+Python's start-up hook did. Every value names one toolkit's view, never `current`, so a program keeps its toolkit.
 """
 
 import os
@@ -9,13 +10,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from cudaenv.inside import startup
+from cudaenv.model import recipes
 from cudaenv.model.platform import PLATFORM
 
-PREFIX, VIEW = "_CUDAENV_PREFIX", "_CUDAENV_VIEW"
-UNSET, SET = "unset", "set:"
+# The start-up hook can import nothing of ours, so what it shares with activation is defined there.
+PREFIX, VIEW, SWITCH = startup.PREFIX, startup.VIEW, startup.SWITCH
+UNSET, SET, SETTINGS, NVCC, old = startup.UNSET, startup.SET, startup.SETTINGS, startup.NVCC, startup.old
+SHELL = "_CUDAENV_SHELL"  # the process id of the interactive shell that follows `use`
+# The variables by which venvs and conda say which env is active.
+ACTIVE_ENVS = ("VIRTUAL_ENV", "CONDA_PREFIX")
+
 # In search order; `links` says what each holds.
 LINK_FOLDERS = ("run/1-torch", "run/2-torch-lib", "run/3-wheels-shared", "run/4-wheels", "run/5-toolkit")
-# The list entries that are ours, in any prefix.
+PYTHONS = (*(f"python3.{minor}" for minor in range(8, 20)), *(f"python3.{minor}t" for minor in range(13, 20)))
+# Further places for NVIDIA's wheels: the site-packages of a Python that comes later, and those of a venv's base.
+LATER_SITES = tuple(f"run/0-{python}" for python in PYTHONS)
+BASE_SITES = tuple(f"run/4-wheels-base-{number}" for number in range(1, 5))
+# An older nvJitLink breaks torch, so a site's folder for it is on the path even before its wheel arrives.
+EARLY_WHEEL = "nvjitlink"
+# The list entries that are ours, in any prefix. Hooks of format 1 made those under `current`.
 OURS = (
     "*/opt/cudaenv/current/run/*",
     "*/opt/cudaenv/views/*/run/*",
@@ -24,72 +38,88 @@ OURS = (
 )
 
 
-class Setting(NamedTuple):
-    name: str
-    suffix: str  # follows the view's path
-    when: str  # set only if the view has this: a CUDA_HOME with nothing in it would break builds that work
-
-
 class Search(NamedTuple):
     name: str
-    folders: tuple[str, ...]  # of the view
+    folders: tuple[str, ...]  # of the view; a site stands for its wheels' folders, if it exists
     extra: str  # a folder to put after those, if it exists and is not first already; relative to the prefix
 
 
-SETTINGS = (
-    Setting("CUDA_HOME", "", "lib64"),
-    Setting("CUDA_PATH", "", "lib64"),
-    Setting("CUDAToolkit_ROOT", "", "lib64"),
-    Setting("CUDACXX", "/bin/nvcc", "bin/nvcc"),
+SEARCHES = (
+    # kohya_ss adds WSL's driver folder only to an empty LD_LIBRARY_PATH, so whoever fills the variable must add it.
+    Search("LD_LIBRARY_PATH", tuple(sorted((*LINK_FOLDERS, *LATER_SITES, *BASE_SITES))), PLATFORM.wsl_folder),
+    Search("PATH", ("bin",), "bin"),
 )
-# kohya_ss adds WSL's driver folder only to an empty LD_LIBRARY_PATH, so whoever fills the variable must add it.
-SEARCHES = (Search("LD_LIBRARY_PATH", LINK_FOLDERS, PLATFORM.wsl_folder), Search("PATH", ("bin",), "bin"))
-
-
-def old(name: str) -> str:
-    return f"_CUDAENV_{name}_OLD"
 
 
 def added(name: str) -> str:
     return f"_CUDAENV_{name}_ADDED"
 
 
+def records() -> list[str]:
+    """Return the names of all the variables that an activation keeps for itself."""
+    lists = [search.name for search in SEARCHES]
+    return [PREFIX, VIEW, SHELL, *map(old, (*SETTINGS, *lists)), *map(added, lists)]
+
+
+def is_site(folder: str) -> bool:
+    return folder in LATER_SITES or folder in BASE_SITES
+
+
+def wheel_names() -> list[str]:
+    """Return the folders under a site's `nvidia` that can hold CUDA's libraries, in search order."""
+    known = recipes.load("libraries")
+    return [*known["shared_wheels"], *sorted({library["wheel"] for library in known["library"]})]
+
+
+def entries(view: Path, search: Search) -> list[str]:
+    """Return what a view puts at the front of a list."""
+    found = []
+    for folder in search.folders:
+        if not is_site(folder):
+            found.append(f"{view}/{folder}")
+        elif os.path.isdir(f"{view}/{folder}"):
+            paths = {wheel: f"{view}/{folder}/nvidia/{wheel}/lib" for wheel in wheel_names()}
+            found += [path for wheel, path in paths.items() if wheel == EARLY_WHEEL or os.path.isdir(path)]
+    return found
+
+
 def undo(environ: Mapping[str, str]) -> dict[str, str]:
     """Return `environ` without any activation. What the user has changed since then stays."""
     env = dict(environ)
-    view = env.pop(VIEW, "")
-    env.pop(PREFIX, None)
-    for name, suffix, _ in SETTINGS:
-        before = env.pop(old(name), "")
-        if before and env.get(name) == view + suffix:
+    for name, suffix in SETTINGS.items():
+        before = env.get(old(name), "")
+        if before and env.get(name) == env.get(VIEW, "") + suffix:
             del env[name]
             if before != UNSET:
                 env[name] = before.removeprefix(SET)
     ours = re.compile("|".join(pattern.replace("*", ".*") for pattern in OURS), re.DOTALL)
     for name, _, _ in SEARCHES:
-        before, extra = env.pop(old(name), ""), env.pop(added(name), None)
         if name in env:
-            entries = [entry for entry in env[name].split(":") if not ours.fullmatch(entry)]
-            if extra in entries:
-                entries.remove(extra)
-            env[name] = ":".join(entries)
-            if not env[name] and before == UNSET:
+            kept = [entry for entry in env[name].split(":") if not ours.fullmatch(entry)]
+            if (extra := env.get(added(name))) in kept:
+                kept.remove(extra)
+            env[name] = ":".join(kept)
+            if not env[name] and env.get(old(name)) == UNSET:
                 del env[name]
+    for name in records():
+        env.pop(name, None)
     return env
 
 
+def without_cudaenv(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return `environ` with no activation, and with Python's start-up hook turned off."""
+    return {**undo(environ), SWITCH: "0"}
+
+
 def apply(environ: Mapping[str, str], prefix: Path, view: Path) -> dict[str, str]:
-    env = {**undo(environ), PREFIX: str(prefix), VIEW: str(view)}
-    for name, suffix, when in SETTINGS:
-        if (view / when).exists():
-            env[old(name)] = SET + env[name] if name in env else UNSET
-            env[name] = f"{view}{suffix}"
-    for name, folders, extra in SEARCHES:
+    env = undo(environ)
+    startup.set_toolkit(env, str(prefix), str(view))
+    for search in SEARCHES:
+        name, extra = search.name, str(prefix / search.extra)
         env[old(name)] = SET if name in env else UNSET
-        entries = [f"{view}/{folder}" for folder in folders]
-        rest = env.get(name, "")
-        if os.path.isdir(prefix / extra) and rest.partition(":")[0] != str(prefix / extra):
-            env[added(name)] = str(prefix / extra)
-            entries.append(str(prefix / extra))
-        env[name] = ":".join([*entries, rest] if rest else entries)
+        front, rest = entries(view, search), env.get(name, "")
+        if os.path.isdir(extra) and rest.partition(":")[0] != extra:
+            env[added(name)] = extra
+            front.append(extra)
+        env[name] = ":".join([*front, rest] if rest else front)
     return env

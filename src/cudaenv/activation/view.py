@@ -25,8 +25,9 @@ def entries(prefix: Prefix, minor: str, env_libraries: links.EnvLibraries, drive
     folders = links.folders(env_libraries, toolkit, numbers(minor)[0])
     found: Entries = {"version": f"{minor}\n".encode()}
     found.update({f"{folder}/{name}": target for folder, named in folders.items() for name, target in named.items()})
+    found.update(links.further_sites(prefix, env_libraries.env))
     found.update(home.entries(toolkit, minor))
-    found.update(preload.entries(env_libraries, folders, driver_alias))
+    found.update(preload.entries(env_libraries, folders, numbers(minor)[0], driver_alias))
 
     # Links within the prefix are relative, so that a moved or copied project keeps to its own files.
     view = os.path.realpath(prefix.view(minor))

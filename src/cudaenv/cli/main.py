@@ -50,6 +50,11 @@ def main(words: list[str] | None = None) -> int:
             raise
         output.failure(_explained(error))
         return 2 if isinstance(error, UsageError) else 1
+    finally:
+        if "_CUDAENV_SHELL" in os.environ:  # tested here, so that other starts import nothing for it
+            from cudaenv.activation import follow
+
+            follow.tell_shell()
     return code
 
 

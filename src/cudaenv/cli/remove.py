@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from argparse import Namespace
 
-from cudaenv.activation import hooks, variables
+from cudaenv.activation import hooks
 from cudaenv.cli.outcome import listed, short
 from cudaenv.cli.output import Output
 from cudaenv.journal import history, journal
@@ -32,8 +31,6 @@ def main(arguments: Namespace, output: Output) -> int:
     elif not dry_run:
         if not arguments.all and not plan.desired["selected"]:
             lines.append("`cudaenv remove --all` removes the hooks too")
-        if arguments.all and os.environ.get(variables.PREFIX) == str(prefix):
-            lines.append("This shell still has its variables; a new one will not")
         if history.changes(prefix):
             lines.append("`cudaenv undo` takes this back, and `cudaenv undo --forget` frees the space")
     document = {"prefix": str(prefix), "removed": removed, "current": prefix.selected() or None, "dry_run": dry_run}

@@ -63,7 +63,8 @@ class Inspection:
 
     @property
     def has_startup_hook(self) -> bool:
-        return self.env is not None and any(self.env.site.glob("cudaenv*.pth"))
+        is_off = self.snapshot.variables.get(variables.SWITCH) == "0"
+        return self.env is not None and not is_off and any(self.env.site.glob("cudaenv*.pth"))
 
     @cached_property
     def loaded(self) -> Process:

@@ -1,11 +1,14 @@
-"""Runs at every start of the env's Python, through `cudaenv.pth`. It only waits for two imports, and never raises.
+"""Runs at every start of the env's Python, through `cudaenv.pth`. It never raises.
 
-- `ctypes`, which whatever loads cuDNN imports first: give cuDNN 8 the libnvrtc.so that it will ask for.
-- `bitsandbytes.cextension`: put back a binary that a reinstall removed, and show old loaders torch's runtime.
+It gives the process the toolkit's variables, and then waits. The two other scripts are loaded only when needed:
 
-Imports are kept out of the top level, since each would slow every start.
+- `libraries.py`, before a package's binary is loaded, and for `ctypes`;
+- `placement.py`, when bitsandbytes' loader is imported.
+
+Python compiles this file at each start, so it is short and imports nothing new.
 """
 
+import _imp
 import os
 import sys
 
@@ -13,162 +16,100 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-ROOT = sys.prefix + "/opt/cudaenv"
-LOADER = "bitsandbytes.cextension"
+PREFIX, VIEW, SWITCH = "_CUDAENV_PREFIX", "_CUDAENV_VIEW", "CUDAENV_HOOKS"
+UNSET, SET = "unset", "set:"
+# Each is the view's path and this suffix. Without an nvcc they stay as they are, or builds that work would break.
+SETTINGS = {"CUDA_HOME": "", "CUDA_PATH": "", "CUDAToolkit_ROOT": "", "CUDACXX": "/bin/nvcc"}
+NVCC = "bin/nvcc"
 
 
-def checksum(path: str) -> int:
-    import zlib
-
-    try:
-        with open(path, "rb") as file:
-            return zlib.crc32(file.read())
-    except OSError:
-        return -1
+def old(name: str) -> str:
+    return f"_CUDAENV_{name}_OLD"
 
 
-def same(one: str, other: str) -> bool:
-    import filecmp
-
-    if not (os.path.isfile(one) and os.path.isfile(other)):
-        return False
-    return os.path.samefile(one, other) or filecmp.cmp(one, other, shallow=False)
-
-
-def is_placed(repair: "Any", path: str) -> bool:
-    """Return whether `path` is still the binary that was placed. A `cp` over it also changes our hard-linked copy."""
-    name = os.path.basename(path)
-    return name in repair["placed"] and checksum(path) == repair["placed"][name] != -1
+def set_toolkit(env: "Any", prefix: str, view: str) -> None:
+    env.update({PREFIX: prefix, VIEW: view})
+    for name, suffix in SETTINGS.items() if os.path.exists(f"{view}/{NVCC}") else ():
+        env.setdefault(old(name), SET + env[name] if name in env else UNSET)
+        env[name] = view + suffix
 
 
-def put(path: str, source: str = "", content: bytes = b"") -> None:
-    """Replace `path` by rename with a hard link to `source`, a copy of it, or `content`."""
-    import shutil
+def own_view(prefix: str, path: str) -> str:
+    """Return the view that a variable's value lies in, if that is one of this prefix's."""
+    base, _, rest = path.partition("/opt/cudaenv/views/")
+    view = f"{base}/opt/cudaenv/views/{rest.partition('/')[0]}"
+    return view if rest and os.path.exists(view + "/version") and os.path.samefile(base, prefix) else ""
 
-    folder, name = os.path.split(path)
-    temporary = f"{folder}/.{name}.{os.getpid()}.cudaenv-tmp"
-    if not source:
-        with open(temporary, "wb") as file:
-            file.write(content)
-    else:
+
+class CudaenvHook:
+    def __init__(self, prefix: str) -> None:
+        env = os.environ
+        self.prefix, self.library_path = prefix, env.get("LD_LIBRARY_PATH", "")
+        self.scripts: dict[str, Any] = {}
+        self.view = own_view(prefix, env.get(VIEW, ""))
+        self.is_activated = bool(self.view)  # then any difference from the toolkit's values is the user's choice
+        if not self.is_activated:
+            # A dotenv file, a kernel's settings or a modulefile can name a toolkit too.
+            self.view = own_view(prefix, env.get("CUDA_HOME", "")) or own_view(prefix, self.library_path)
+            if not self.view:
+                with open(prefix + "/opt/cudaenv/current/version") as file:
+                    self.view = f"{prefix}/opt/cudaenv/views/{file.read().strip()}"
+            set_toolkit(env, prefix, self.view)
+            programs, path = self.view + "/bin", env.get("PATH", os.defpath)
+            if os.path.isdir(programs) and not path.startswith(programs + ":"):
+                env["PATH"] = f"{programs}:{path}" if path else programs
+        # Other processes cannot see os.environ, so this descriptor tells `cudaenv remove` that the toolkit is in use.
+        if (descriptor := os.open(self.view, os.O_PATH)) < 3:
+            os.close(descriptor)  # a standard stream is closed, and its number is not ours to take
+
+    def call(self, script: str, function: str, *arguments: "Any") -> "Any":
         try:
-            os.link(source, temporary)
-        except OSError:
-            shutil.copy2(source, temporary)
-    os.replace(temporary, path)
-
-
-def record_with(record: bytes, repair: "Any", listed: bool) -> bytes:
-    """Return a RECORD with the placed binaries, so that pip and uv remove them with their release; or without."""
-    for name in repair["placed"]:
-        line = f"bitsandbytes/{name},,\n".encode()
-        record = record.replace(line, b"")
-        if listed and name not in repair["displaced"]:
-            record = line + record
-    return record
-
-
-def restore_repair(prefix: str, repair: "Any") -> bool:
-    """Put back the binaries that a reinstall removed, or take them out if their release has gone.
-
-    A binary that the user has put there since stays. Return whether the repaired release is still the installed one.
-    """
-    store, package = prefix + "/opt/cudaenv/optimizer", os.path.join(prefix, repair["package"])
-    marker = os.path.join(package, repair["release_marker"])
-    same_release: bool = checksum(marker) == repair["checksum"]
-    record = os.path.join(os.path.dirname(marker), "RECORD")
-    if same_release and os.path.isfile(record):
-        with open(record, "rb") as file:
-            listed = file.read()
-        if record_with(listed, repair, True) != listed:
-            put(record, content=record_with(listed, repair, True))
-    for name in repair["placed"]:
-        path, ours, shipped = f"{package}/{name}", f"{store}/placed/{name}", f"{store}/displaced/{name}"
-        if same(path, ours):
-            if not same_release and is_placed(repair, path):
-                os.unlink(path)
-        elif same_release and (not os.path.lexists(path) or same(path, shipped)):
-            put(path, ours)
-    return same_release
-
-
-def view() -> str:
-    active = os.environ.get("_CUDAENV_VIEW", "")
-    return active if active.startswith(ROOT + "/") else ROOT + "/current"
-
-
-def preload(trigger: str) -> bool:
-    folder = view() + "/preload"
-    if not os.path.exists(f"{folder}/{trigger}.when"):
-        return False
-    import _ctypes
-
-    for name in sorted(os.listdir(folder)):
-        if name.startswith(trigger + ".") and name.endswith(".so"):
-            try:  # noqa: SIM105
-                _ctypes.dlopen(f"{folder}/{name}", os.RTLD_LAZY)
-            except OSError:
-                pass  # no driver on this node, say; the program's own error will be the clearer one
-    return True
-
-
-def keep_repair(package: str) -> None:
-    import json
-
-    if os.path.exists(ROOT + "/journal/pending"):  # cudaenv is changing the prefix, or was killed while it did
-        return
-    with open(ROOT + "/state.json", "rb") as file:
-        repair = json.load(file)["repair"]
-    if repair is None or os.path.realpath(os.path.join(sys.prefix, repair["package"])) != os.path.realpath(package):
-        return
-    try:
-        problem = "" if restore_repair(sys.prefix, repair) else "has changed since its binary was repaired"
-    except OSError:
-        problem = "was reinstalled, and its repaired binary cannot be put back from here"
-    if problem:
-        print(f"cudaenv: bitsandbytes {problem}. Run `cudaenv optimizer` for {sys.prefix}", file=sys.stderr)
-
-
-def loader_with_torch_runtime(path: "Any") -> "Any":
-    """Return the loader's module, run with CONDA_PREFIX at a folder that holds only torch's runtime.
-
-    Releases up to 0.40.0 take their CUDA version from the first place with a libcudart.so, and look there first.
-    """
-    from importlib.machinery import PathFinder
-
-    spec: Any = PathFinder.find_spec(LOADER, path)
-    execute = spec.loader.exec_module
-
-    def exec_module(module: "Any") -> None:
-        before = os.environ.get("CONDA_PREFIX")
-        os.environ["CONDA_PREFIX"] = view() + "/preload"
-        try:
-            execute(module)
-        finally:
-            del os.environ["CONDA_PREFIX"]
-            if before is not None:
-                os.environ["CONDA_PREFIX"] = before
-
-    spec.loader.exec_module = exec_module
-    return spec
-
-
-class CudaenvFinder:
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        try:
-            if name == "ctypes":
-                preload("ctypes")
-            elif name == LOADER:
-                keep_repair(next(iter(path)))
-                if preload("bitsandbytes") and os.path.exists(view() + "/preload/lib/libcudart.so"):
-                    return loader_with_torch_runtime(path)
+            if script not in self.scripts:
+                names = self.scripts[script] = {"__name__": f"cudaenv_{script}"}
+                with open(f"{self.prefix}/opt/cudaenv/{script}.py", "rb") as file:
+                    exec(compile(file.read(), file.name, "exec"), names)
+            return self.scripts[script][function](self, *arguments)
         except Exception:
-            pass
+            return None
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        if f"{self.view}/run/" in self.library_path:
+            return  # the loader searches the links itself
+        load = _imp.create_dynamic
+
+        def create_dynamic(spec: "Any", *rest: "Any") -> "Any":
+            if "/lib-dynload/" not in str(spec.origin):
+                self.call("libraries", "prepare", spec.origin)
+            return load(spec, *rest)
+
+        _imp.create_dynamic = create_dynamic
+        if "ctypes" in sys.modules:
+            self.watch_ctypes()
+
+    def watch_ctypes(self) -> None:
+        owner: Any = sys.modules.get("ctypes") or __import__("_ctypes")
+        name = "_dlopen" if "ctypes" in sys.modules else "dlopen"
+        load = getattr(owner, name)
+
+        def dlopen(library: "Any", *mode: int) -> "Any":
+            if library and not (mode and mode[0] & os.RTLD_NOLOAD):
+                self.call("libraries", "prepare", library)
+            return load(library, *mode)
+
+        vars(dlopen)["__wrapped__"] = load
+        setattr(owner, name, dlopen)
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name == "bitsandbytes.cextension":
+            return self.call("placement", "before_loader", name, path)
+        if name == "ctypes" and f"{self.view}/run/" not in self.library_path:
+            try:  # noqa: SIM105
+                self.watch_ctypes()
+            except ImportError:
+                pass  # this Python was built without it, as the import will say
         return None
 
 
-# A venv's site module reads each .pth file twice.
-if __name__ == "cudaenv_startup" and not any(type(finder).__name__ == "CudaenvFinder" for finder in sys.meta_path):
-    sys.meta_path.insert(0, CudaenvFinder())
-    if "ctypes" in sys.modules:
-        preload("ctypes")
+if __name__ == "cudaenv_startup":
+    CudaenvHook(globals()["prefix"]).install()

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any, TypedDict
 
-from cudaenv.inside import startup
+from cudaenv.inside import placement
 from cudaenv.model import schema, state
 from cudaenv.model.desired import Build, Desired, Toolkit, nothing
 from cudaenv.model.state import Repair, State, Wheel
@@ -106,7 +106,7 @@ def read_state(content: Any, prefix: Path, written: int) -> State:
             release=repair["release"],
             release_marker=repair["witness"],
             checksum=repair["checksum"],
-            placed={name: startup.checksum(f"{prefix}/{ROOT}/optimizer/placed/{name}") for name in repair["placed"]},
+            placed={name: placement.checksum(f"{prefix}/{ROOT}/optimizer/placed/{name}") for name in repair["placed"]},
             displaced=repair["displaced"],
             hand_placed=[],
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from cudaenv.model.prefix import Prefix
@@ -9,11 +10,17 @@ from cudaenv.model.state import State, Wheel
 from cudaenv.system import files
 
 INSTALLER = "cudaenv"
+LINK = "link "  # in the state's files, this and the target stand in place of a checksum
 
 
 def owns_file(prefix: Prefix, state: State, name: str) -> bool:
-    path = prefix.path / name
-    return path.is_file() and not path.is_symlink() and files.checksum_of(path) == state["files"].get(name)
+    path, recorded = prefix.path / name, state["files"].get(name, "")
+    if not recorded.startswith(LINK):
+        return path.is_file() and not path.is_symlink() and files.checksum_of(path) == recorded
+    target = recorded.removeprefix(LINK)
+    if path.is_symlink():
+        return os.readlink(path) == target
+    return path.is_file() and files.is_copy_of(path, path.parent / target)  # as `cp -rL` leaves it
 
 
 def installed_wheel(wheel: Wheel, info: Path, version: str) -> bool:

@@ -19,7 +19,7 @@ class Wheel(TypedDict):
 
 
 class Repair(TypedDict):
-    """Binaries placed in a copy of bitsandbytes. `inside/startup.py` reads this too."""
+    """Binaries placed in a copy of bitsandbytes. `inside/placement.py` reads this too."""
 
     package: str  # its folder, relative to the prefix
     release: str

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudaenv.errors import CudaenvError
-from cudaenv.inside import startup
+from cudaenv.inside import placement
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.state import Repair
 from cudaenv.probe import python
@@ -63,7 +63,7 @@ def placed_binaries(prefix: Prefix, copy: Copy, repair: Repair | None) -> dict[s
 def is_repaired(prefix: Prefix, copy: Copy, repair: Repair) -> bool:
     """Return whether `repair` was made to this very copy and release."""
     same_place = os.path.realpath(prefix.path / repair["package"]) == os.path.realpath(copy.folder)
-    return same_place and startup.checksum(str(copy.release_marker)) == repair["checksum"]
+    return same_place and placement.checksum(str(copy.release_marker)) == repair["checksum"]
 
 
 def binaries(folder: Path) -> dict[str, Path]:
@@ -75,7 +75,7 @@ def own_binaries(prefix: Prefix, copy: Copy, repair: Repair | None) -> dict[str,
     """Return the copy's CUDA binaries as they would be without our repair."""
     found = binaries(copy.folder)
     for name in repair["placed"] if repair else ():
-        if repair and startup.is_placed(repair, str(copy.folder / name)):
+        if repair and placement.is_placed(repair, str(copy.folder / name)):
             del found[name]
             if name in repair["displaced"] and is_repaired(prefix, copy, repair):
                 found[name] = store(prefix) / "displaced" / name

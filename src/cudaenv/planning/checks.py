@@ -41,7 +41,7 @@ class ConsumersWork(NamedTuple):
         activated = variables.apply(snapshot.variables, prefix.path, prefix.view(work.state["selected"]))
 
         def passes(name: str, problem: str, **request: object) -> bool:
-            if problem and not consumers.ask(env, variables.undo(snapshot.variables), **request).problem:
+            if problem and not consumers.ask(env, variables.without_cudaenv(snapshot.variables), **request).problem:
                 hint = (
                     "nothing was changed; try `--profile needed`, and please report this with `cudaenv doctor --report`"
                 )

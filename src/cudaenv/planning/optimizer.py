@@ -11,7 +11,7 @@ from cudaenv.actions.binaries import PlaceBinaries, RemoveBinaries
 from cudaenv.actions.files import PlaceFile
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
-from cudaenv.inside import startup
+from cudaenv.inside import placement
 from cudaenv.journal.plan import Action
 from cudaenv.model import libraries
 from cudaenv.model.versions import numbers
@@ -81,7 +81,7 @@ def _plan_release(snapshot: Snapshot, client: Client, env: Env, release: str, gi
     stored = package.store(prefix) / "given" / f"{copy.release}.so"
     found = _binaries(snapshot, client, env, copy, present, given or _if_usable(snapshot, env, copy, stored))
     actions: list[Action] = []
-    if given and not startup.same(str(given), str(stored)):
+    if given and not placement.same(str(given), str(stored)):
         actions.append(PlaceFile(prefix.relative(stored), given, replaces=stored.exists()))
     is_placed = not must_install and _is_placed(snapshot, copy, found.placements)
     if repair and not is_placed:
@@ -140,7 +140,7 @@ def _is_placed(snapshot: Snapshot, copy: Copy, placements: dict[str, Path]) -> b
     if placed.keys() != placements.keys() or (repair and not placed):
         return False
     return all(
-        startup.same(str(path), str(source))
+        placement.same(str(path), str(source))
         for name, source in placements.items()
         for path in (placed[name], copy.folder / name)
     )

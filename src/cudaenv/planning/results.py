@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudaenv.actions.files import PlaceFile
 from cudaenv.errors import CudaenvError
-from cudaenv.inside import startup
+from cudaenv.inside import placement
 from cudaenv.journal.plan import Action
 from cudaenv.optimizer.package import NAME
 from cudaenv.probe.python import why_no_cuda_torch
@@ -46,7 +46,7 @@ def plan(snapshot: Snapshot, results: list[Path], source_name: str) -> ResultsPl
     for path in (path for path in results if path not in (*binaries, *built_wheels)):
         target = prefix.root / "built" / source_name / path.name
         libraries.append(str(target))
-        if not startup.same(str(target), str(path)) or prefix.relative(target) not in snapshot.state["files"]:
+        if not placement.same(str(target), str(path)) or prefix.relative(target) not in snapshot.state["files"]:
             actions.append(PlaceFile(prefix.relative(target), path, replaces=target.exists()))
     if NAME in names and actions and snapshot.state["repair"]:
         from cudaenv.actions.binaries import RemoveBinaries

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from cudaenv.actions.hooks import HookScripts, WriteHooks
 from cudaenv.actions.records import UpdateProject
 from cudaenv.actions.toolkits import InstallToolkit
-from cudaenv.actions.views import RenewViews, needs_startup_hook, wanted_views
+from cudaenv.actions.views import RenewViews, wanted_views
 from cudaenv.activation import hooks, view
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
@@ -50,6 +50,7 @@ def installations(
             install.check_path_length(folder)
         replaces = f"{held['version']} ({held['profile']})" if held and folder.exists() else ""
         actions.append(InstallToolkit(toolkit, replaces, damage, install.cost(client, prefix, toolkit["packages"])))
+        actions[-1].check_unused(snapshot)
     return actions
 
 
@@ -88,5 +89,6 @@ def _views_are_outdated(snapshot: Snapshot, desired: Desired) -> bool:
     prefix, views = snapshot.prefix, wanted_views(snapshot, desired)
     if any(view.changes(prefix.view(minor), entries) for minor, entries in views.items()):
         return True
-    needed = needs_startup_hook(views, snapshot.state["repair"] is not None)
-    return bool(hooks.startup_files(prefix, snapshot.state, snapshot.env, needed))
+    return bool(hooks.startup_files(prefix, snapshot.state, snapshot.env)) or hooks.lacks_nvcc_link(
+        prefix, snapshot.state
+    )

@@ -11,7 +11,7 @@ from pathlib import Path
 from cudaenv import events
 from cudaenv.actions.wheels import InstallWheel, ReleaseOriginal, RemoveWheel, original_version, originals
 from cudaenv.errors import OptimizerError
-from cudaenv.inside import startup
+from cudaenv.inside import placement
 from cudaenv.journal.plan import Action
 from cudaenv.model import ownership
 from cudaenv.probe import installed, python
@@ -28,7 +28,7 @@ def our_copy(snapshot: Snapshot, name: str) -> Distribution | None:
 
 def _edited_files(snapshot: Snapshot, ours: Distribution) -> list[Path]:
     repair, changed = snapshot.state["repair"], filter(Path.exists, installed.changed_files(ours.info))
-    return [path for path in changed if not (repair and startup.is_placed(repair, str(path)))]
+    return [path for path in changed if not (repair and placement.is_placed(repair, str(path)))]
 
 
 def installation(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 
 from cudaenv.activation import hooks
@@ -11,14 +12,35 @@ from cudaenv.project import remembered
 from cudaenv.toolkit import folders
 
 
+def _to_renew(inspection: Inspection) -> list[str]:
+    """Return the hooks that `sync` would write."""
+    prefix, state = inspection.prefix, inspection.state
+    return [
+        *hooks.shell_files(prefix, state),
+        *hooks.venv_scripts(prefix),
+        *hooks.startup_files(prefix, state, inspection.env),
+    ]
+
+
+def _is_from_earlier_release(inspection: Inspection) -> bool:
+    """Return whether the shell hook is of format 1, and still names this prefix, so that it works as it did."""
+    script = inspection.prefix.path / "etc/cudaenv/activate.sh"
+    text = script.read_text(errors="surrogateescape") if script.is_file() else ""
+    return "(hook format 1)" in text and f"={shlex.quote(str(inspection.prefix))}\n" in text
+
+
 def lost(inspection: Inspection) -> list[str]:
     if not inspection.view:
         return []
     minor, prefix = inspection.view.name, inspection.prefix
-    names = [*hooks.shell_files(prefix, inspection.state), *hooks.venv_scripts(prefix)]
+    if _is_from_earlier_release(inspection):
+        names = [
+            *hooks.venv_scripts(prefix),
+            *(name for name in inspection.state["files"] if not (prefix.path / name).exists()),
+        ]
+    else:
+        names = _to_renew(inspection)
     found = [f"{name} is missing, or was rewritten" for name in names]
-    if (inspection.view / "preload").is_dir() and inspection.env and not inspection.has_startup_hook:
-        found.append("cudaenv.pth is missing")
     if not (inspection.view / "version").exists() or not folders.holds(
         prefix.toolkit(minor), minor, inspection.state["toolkits"][minor]
     ):
@@ -36,11 +58,14 @@ def _damage(inspection: Inspection) -> str:
 
 def check(inspection: Inspection) -> Iterator[Finding]:
     if evidence := lost(inspection):
-        message = "Activating this env does not reach its toolkit: the env was moved, or its scripts were made again."
+        message = "Not every way into this env reaches its toolkit: it was moved, or its scripts or Python changed."
         yield fixable("hook-lost", ERROR, message, evidence[:3])
     elif damage := _damage(inspection):
         message = "The selected toolkit's files are damaged."
         yield fixable("toolkit-damaged", ERROR, message, [damage])
+    elif inspection.view and _is_from_earlier_release(inspection):
+        message = "An earlier cudaenv wrote this env's hooks, so a Python that is not activated misses the toolkit."
+        yield fixable("not-activated", WARNING, message, ["etc/cudaenv/activate.sh is of hook format 1"])
     elif not inspection.state["toolkits"] and (record := remembered.load(inspection.prefix)):
         message = "This env had a toolkit before it was made again."
         yield Finding(

@@ -157,7 +157,9 @@ def _shadowed(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
 
 
 def _unactivated(inspection: Inspection) -> Iterator[Finding]:
-    """Find what works only through the hooks, where something starts this Python without them."""
+    """Find what works only through activation, where something starts this Python with no hook at all."""
+    if inspection.has_startup_hook:
+        return
     active = inspection.snapshot.variables.get(variables.PREFIX) == str(inspection.prefix)
     kernels = files.listdir(inspection.prefix.path / "share/jupyter/kernels")
     if not inspection.view or (active and not kernels):

@@ -1,0 +1,150 @@
+"""Gives a Python that was started without activation the CUDA libraries that activation would.
+
+The loader reads LD_LIBRARY_PATH once, at start. But it never searches for a name that is loaded already, so just before
+a binary is loaded, this loads what it links or holds the name of, and cannot reach by its own RPATH.
+
+Nothing is stored: a package that was installed a moment ago is read like any other.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from typing import Any
+
+HEADER, SECTION, TAG = struct.Struct("<40xQ12xHH"), struct.Struct("<II16xQQI20x"), struct.Struct("<qQ")
+SHT_DYNAMIC, DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH = 6, 1, 14, 15, 29
+LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,60}\.so(?:\.\d+)*")
+CHUNK, LONGEST_NAME = 1 << 20, 100
+
+seen: set[str] = set()  # the files and the names that have been dealt with
+links: dict[str, list[str]] = {}  # for each CUDA library's name, the places where the view may have it, in order
+opened_by: dict[str, list[str]] = {}  # names that a binary puts together at run time, by the end of its path
+
+
+class Binary:
+    """What an ELF file asks of the loader."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with open(path, "rb", buffering=0) as file:
+
+            def read(offset: int, size: int) -> bytes:
+                return os.pread(file.fileno(), size, offset)
+
+            start, count, names_index = HEADER.unpack(read(0, HEADER.size))
+            sections = list(SECTION.iter_unpack(read(start, count * SECTION.size)))
+            _, _, offset, size, strings_index = next(section for section in sections if section[1] == SHT_DYNAMIC)
+            tags = list(TAG.iter_unpack(read(offset, size)))
+            strings, names = read(*sections[strings_index][2:4]), read(*sections[names_index][2:4])
+
+        def values(*kinds: int) -> list[str]:
+            return [os.fsdecode(strings[at : strings.index(0, at)]) for kind, at in tags if kind in kinds]
+
+        self.needed, self.soname = values(DT_NEEDED), "".join(values(DT_SONAME))
+        self.has_runpath = bool(values(DT_RUNPATH))
+        folders = ":".join(values(DT_RUNPATH) or values(DT_RPATH)).replace("${ORIGIN}", "$ORIGIN").split(":")
+        self.folders = [folder.replace("$ORIGIN", os.path.dirname(path)) for folder in folders if folder]
+        constants = [section[2:4] for section in sections if names.startswith(b".rodata\0", section[0])]
+        self.constants = constants if b"dlopen\0" in strings else []
+
+    def named_libraries(self) -> list[str]:
+        """Return the names of libraries among its constants, if it can open any."""
+        found: set[bytes] = set()
+        for offset, size in self.constants:
+            with open(self.path, "rb", buffering=0) as file:
+                for start in range(offset, offset + size, CHUNK):
+                    length = min(CHUNK + LONGEST_NAME, offset + size - start)
+                    found.update(LIBRARY_NAME.findall(os.pread(file.fileno(), length, start)))
+        return sorted(name.decode() for name in found)
+
+
+def first_in(folders: list[str], name: str) -> str:
+    return next(filter(os.path.isfile, (f"{folder}/{name}" for folder in folders if folder)), "")
+
+
+def read_view(view: str) -> None:
+    for name in sorted(os.listdir(f"{view}/run")):
+        folder = f"{view}/run/{name}"
+        wheels = sorted(os.listdir(f"{folder}/nvidia")) if os.path.isdir(f"{folder}/nvidia") else []
+        for place in filter(os.path.isdir, [folder, *(f"{folder}/nvidia/{wheel}/lib" for wheel in wheels)]):
+            for library in os.listdir(place):
+                if library.startswith("lib") and ".so" in library:
+                    links.setdefault(library, []).append(place)
+    with open(f"{view}/preload/opened-by") as file:
+        opened_by.update({words[0]: words[1:] for words in map(str.split, file)})
+
+
+class Preloads:
+    """The libraries to load before one binary, each after those that it needs."""
+
+    def __init__(self, hook: Any) -> None:
+        self.hook, self.user_folders = hook, hook.library_path.split(":")
+        self.wanted: list[tuple[str, str, str]] = []  # the name asked for, the file, and its soname
+        self.private: dict[str, str] = {}  # the files that the loader will find by RPATH, by name
+
+    def follow(self, path: str, inherited: list[str], is_from_view: bool = False) -> str:
+        """Add what the file at `path` asks for. Return its soname."""
+        try:
+            binary = Binary(path)
+        except (OSError, ValueError, LookupError, StopIteration, struct.error):
+            return ""  # the loader will say what is wrong with it
+        seen.add(os.path.realpath(path))
+        folders = binary.folders + ([] if binary.has_runpath else inherited)
+        for name in binary.needed:
+            # A link's own folder may hold the toolkit's reserve of a library that the env has too.
+            self.ask(name, [] if is_from_view and name in links else folders, is_linked=True)
+        plain_path = re.sub(r"-[0-9a-f]{8}(?=\.so)|(?<=\.so\.\d)[.\d]+$", "", path)
+        listed = [name for end, names in opened_by.items() if plain_path.endswith(end) for name in names]
+        is_nvidias = binary.soname in links or is_from_view  # the table knows these, and they are large to read
+        for name in listed or ([] if is_nvidias else binary.named_libraries()):
+            self.ask(name, folders if name in links else [*folders, os.path.dirname(path)], is_linked=False)
+        return binary.soname
+
+    def ask(self, name: str, folders: list[str], is_linked: bool) -> None:
+        if name in self.private:
+            return
+        if path := first_in(folders, name):
+            self.private[name] = path
+            if os.path.realpath(path) not in seen and (is_linked or name not in links):
+                self.follow(path, folders)
+                # LD_LIBRARY_PATH would outrank a RUNPATH, and so hide the env's own copy.
+                if name in links and not self.hook.is_activated and first_in(self.user_folders, name):
+                    self.wanted.append((name, path, name))
+        elif name not in seen and (path := first_in(links.get(name, []), name)):
+            seen.add(name)
+            if not (self.hook.is_activated and first_in(self.user_folders, name)):
+                self.wanted.append((name, path, self.follow(path, [], is_from_view=True)))
+
+    def load(self) -> None:
+        for name, path, soname in self.wanted:
+            if soname in self.private and not os.path.samefile(self.private[soname], path):
+                continue
+            # A file that is loaded by path is known by its soname alone. A shim makes it known by the other name too.
+            shim = f"{self.hook.view}/preload/{name}.shim"
+            if not dlopen(name, os.RTLD_NOLOAD):
+                dlopen(shim if name != soname and os.path.exists(shim) else path)
+
+
+def dlopen(name: str, mode: int = 0) -> bool:
+    """Load a library past the hook's own watch on ctypes. Return whether that worked."""
+    import _ctypes
+
+    try:
+        getattr(_ctypes.dlopen, "__wrapped__", _ctypes.dlopen)(name, os.RTLD_LAZY | mode)
+    except OSError:
+        return False  # no driver on this node, say; the program's own error will be the clearer one
+    return True
+
+
+def prepare(hook: Any, library: Any) -> None:
+    """Load what `library`, a path or a bare name, will need."""
+    if not links:
+        read_view(hook.view)
+    name, preloads = os.fsdecode(library), Preloads(hook)
+    if "/" not in name:
+        preloads.ask(name, [], is_linked=True)
+    elif os.path.realpath(name) not in seen:
+        preloads.follow(os.path.abspath(name), [])
+    preloads.load()
