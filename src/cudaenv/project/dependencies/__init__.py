@@ -1,0 +1,1 @@
+"""Readers for the files in which projects declare and lock their dependencies."""
