@@ -120,6 +120,7 @@ def test_no_child_imports_from_the_working_folder(trainer, tmp_path, pythonpath)
         ):  # cudaenv's own start obeys the variable
             put(trainer.folder / f"{name}.py", f"open({str(tmp_path / 'ran')!r}, 'a').write('{name} ')\n")
     env = {**standins.driver(tmp_path / "driver", "86"), "PATH": os.defpath, "PYTHONPATH": pythonpath}
+    put(trainer.folder / "requirements.txt", "bitsandbytes\n")  # so that pip runs too
     cudaenv = [PYTHON, "-I", "-m", "cudaenv"]
     assert "8.6" in json.loads(trainer.run(*cudaenv, "doctor", "--json", env=env, code=None).stdout)["facts"]["gpus"]
     trainer.run(*cudaenv, "add", "--profile", "needed", "--gpu", "8.6", env=env)

@@ -98,7 +98,7 @@ def test_a_toolkit_file_that_the_user_replaced_is_kept_when_sync_repairs_it(user
 
 
 def test_a_wheel_that_another_package_has_come_to_need_stays_and_is_named(trainer):
-    trainer("add", "--profile", "needed")
+    trainer("optimizer")
     assert trainer.run("venv/bin/f2py").stdout == "f2py\n"
     pip_install(trainer, "pandas")
     result = trainer("remove", "--all")

@@ -102,6 +102,7 @@ def test_healthy_envs_have_no_error_and_keep_their_own_libraries(real, requireme
         real("add", version, "--no-optimizer")
         assert foreign_libraries(real, RUN) == []
     assert real.findings() == []
+    put(real.folder / "requirements.txt", "bitsandbytes\n")
     outcome = real.json("add", "--profile", "needed")
     assert outcome["optimizer"]["binary"].startswith(f"libbitsandbytes_cuda{outcome['cuda'][:2]}")
 

@@ -1,10 +1,10 @@
 """A bare `cudaenv add` in a trainer's checkout, with small launchers that enter the env as the real ones do."""
 
+import os
 import sys
 
 import pytest
 
-from cudaenv.project import trainers
 from tests.support.packages import put
 
 CHECKOUTS = {
@@ -103,24 +103,109 @@ def test_which_prefix_is_meant(plain):
     assert "conda_env, venv" in plain.error("list")["message"]
 
 
+def checkout(user, name, changes=None):
+    for path, text in {**CHECKOUTS[name][0], **(changes or {})}.items():
+        put(user.folder / path, text)
+
+
+def conda_env(path, base=False):
+    (path / "conda-meta").mkdir(parents=True)
+    if base:
+        (path / "condabin").mkdir()
+    return path
+
+
+def prefix_of(user, **variables):
+    return user.json("list", env=variables)["prefix"]
+
+
+def test_kohya_ss_stays_in_an_active_conda_env(plain, tmp_path):
+    checkout(plain, "kohya_ss")
+    venv, active, base = plain.venv(), conda_env(tmp_path / "active"), conda_env(tmp_path / "base", base=True)
+    assert prefix_of(plain) == str(venv)
+    assert prefix_of(plain, CONDA_PREFIX=active) == str(active)
+    assert str(base) in plain.error("add", "11.8", env={"CONDA_PREFIX": base})["message"]
+    assert os.listdir(base / "conda-meta") == [] and not (base / "opt").exists()
+    on_top = f"{venv}/bin:{base}/bin:{plain.env['PATH']}"
+    assert prefix_of(plain, CONDA_PREFIX=base, VIRTUAL_ENV=venv, PATH=on_top) == str(venv)
+
+
+def test_kohya_ss_launchers_that_ignore_an_active_conda_env(plain, tmp_path):
+    active = conda_env(tmp_path / "active")
+    checkout(plain, "kohya_ss")
+    uv_env = plain.venv(".venv")
+    assert prefix_of(plain, CONDA_PREFIX=active) == str(uv_env)
+    checkout(plain, "kohya_ss", {"gui.sh": 'source "$SCRIPT_DIR/venv/bin/activate"'})
+    venv = uv_env.rename(plain.folder / "venv")
+    assert prefix_of(plain, CONDA_PREFIX=active) == str(venv)
+
+
+def test_automatic1111_stays_in_an_active_venv(plain):
+    checkout(plain, "AUTOMATIC1111")
+    own, other = plain.venv("my env"), plain.venv("../other").resolve()
+    assert prefix_of(plain, CONDA_PREFIX=other) == str(own)
+    assert prefix_of(plain, VIRTUAL_ENV=other) == str(other)
+
+
 @pytest.mark.parametrize(
-    ("name", "text", "pin"),
+    ("default", "variables", "env"),
     [
-        ("requirements.txt", "# bitsandbytes==0.1\nBitsAndBytes == 0.43.0  # 8-bit\n", "==0.43.0"),
-        (
-            "requirements.txt",
-            "bitsandbytes==0.35.0; sys_platform == 'win32'\r\nbitsandbytes==0.41.1; sys_platform == 'linux'",
-            "==0.41.1",
-        ),
-        ("requirements.txt", "bitsandbytes-windows==0.37.5\nbitsandbytes>=0.43, <0.46", ">=0.43,<0.46"),
-        (
-            "pyproject.toml",
-            """dependencies = [\n"bitsandbytes==0.1; os_name == 'nt'",\n"bitsandbytes==0.44.*",\n]""",
-            "==0.44.*",
-        ),
-        ("requirements.txt", "bitsandbytes\n", ""),
+        ("true", {}, "venv"),
+        ("true", {"OT_PREFER_VENV": "false"}, "conda_env"),
+        ("false", {}, "conda_env"),
+        ("false", {"OT_CONDA_CMD": "absent"}, "venv"),
+        ("true", {"OT_CONDA_ENV": "conda_env"}, "venv"),
     ],
 )
-def test_pins_are_read_as_people_write_them(tmp_path, name, text, pin):
-    put(tmp_path / name, text)
-    assert trainers.optimizer_pin(tmp_path) == pin
+def test_onetrainer_chooses_between_its_two_envs(plain, default, variables, env):
+    checkout(plain, "OneTrainer", {"lib.include.sh": f'export OT_PREFER_VENV="${{OT_PREFER_VENV:-{default}}}"'})
+    conda_env(plain.folder / "conda_env")
+    plain.venv()
+    assert prefix_of(plain, CONDA_EXE=sys.executable, **variables) == str(plain.folder / env)
+
+
+def test_text_generation_webui_prefers_its_portable_env(plain):
+    checkout(plain, "text-generation-webui")
+    conda_env(plain.folder / "installer_files/env")
+    put(plain.folder / "portable_env/bin/python3", "")
+    assert prefix_of(plain) == str(plain.folder / "portable_env")
+
+
+def test_an_extension_with_its_own_repository_belongs_to_the_trainer(plain):
+    checkout(plain, "ComfyUI")
+    venv = plain.venv()
+    plain.folder = put(plain.folder / "custom_nodes/node/pyproject.toml", '[project]\nname = "node"').parent
+    (plain.folder / ".git").mkdir()
+    assert prefix_of(plain) == str(venv)
+
+
+def cuda_of(user, *words, **variables):
+    return user.json("add", "--profile", "needed", *words, env=variables)["cuda"]
+
+
+def test_onetrainer_takes_its_legacy_pins_on_an_old_driver(plain):
+    pins = {
+        "requirements-cuda.txt": "--extra-index-url https://example.org/whl/cu130\ntorch==2.12.0+cu130\n",
+        "requirements-cuda-legacy.txt": "--extra-index-url https://example.org/whl/cu126\ntorch==2.12.0+cu126\n",
+    }
+    checkout(plain, "OneTrainer", pins)
+    plain.venv()
+    assert cuda_of(plain, "--driver", "550.54") == "12.6"
+    assert cuda_of(plain, "--driver", "580.82") == "13.0"
+    assert cuda_of(plain, "--driver", "580.82", OT_PLATFORM_REQUIREMENTS="requirements-cuda-legacy.txt") == "12.6"
+    assert cuda_of(plain, "--driver", "580.82", OT_PLATFORM_REQUIREMENTS="detect") == "13.0"
+
+
+def test_automatic1111_takes_the_users_torch_command(plain):
+    checkout(plain, "AUTOMATIC1111")
+    plain.venv("my env")
+    assert cuda_of(plain) == "11.8"
+    assert cuda_of(plain, TORCH_COMMAND="pip install torch==2.5.1") == "12.4"
+    assert cuda_of(plain, TORCH_INDEX_URL="https://example.org/whl/cu128") == "12.8"
+
+
+def test_each_of_kohyas_envs_has_its_own_pins(plain):
+    checkout(plain, "kohya_ss", {"pyproject.toml": '[project]\ndependencies = ["torch==2.7.0+cu128"]'})
+    plain.venv()
+    plain.venv(".venv")
+    assert [cuda_of(plain, "-p", name) for name in ("venv", ".venv")] == ["11.8", "12.8"]

@@ -134,7 +134,7 @@ def test_undoing_the_first_change_to_a_remade_env_keeps_its_remembered_request(u
 def test_undo_goes_on_where_other_tools_have_taken_a_part_back(trainer):
     put(trainer.folder / "cudaenv.toml", "# ours\n")
     before = contents(trainer.folder)
-    trainer("add", "--profile", "needed")
+    trainer("optimizer")
     trainer.run("uv", "pip", "uninstall", "--python", "venv", "numpy")
     put(trainer.folder / "cudaenv.toml", "# ours\n")
     (trainer.folder / "venv/.lock").unlink()  # uv's

@@ -36,7 +36,9 @@ class _Parser(Parser):
 
 
 def _add(parser: Parser) -> None:
-    parser.add_argument("version", nargs="?", metavar="VERSION", help="11.8, 11.8.0, 12 or cu118 (default: torch's)")
+    parser.add_argument(
+        "version", nargs="?", metavar="VERSION", help="11.8, 11.8.0, 12 or cu118 (default: the project's)"
+    )
     parser.add_argument(
         "--profile",
         type=str.lower,

@@ -12,10 +12,10 @@ from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
 from cudaenv.manage.install import Outcome, reconcile
 from cudaenv.model.desired import Desired, Toolkit, desired_part, minor_of
-from cudaenv.planning import requests, selection
+from cudaenv.planning import optimizer_request, requests, selection
 from cudaenv.probe.python import why_no_cuda_torch
 from cudaenv.probe.snapshot import Snapshot
-from cudaenv.project import manifest, tracking, trainers
+from cudaenv.project import manifest, tracking
 from cudaenv.project.locate import MANIFEST
 
 if TYPE_CHECKING:
@@ -43,12 +43,9 @@ def with_toolkit(snapshot: Snapshot, toolkit: Toolkit, settings: dict[str, Any])
     return desired | {"toolkits": {**desired["toolkits"], minor: toolkit}, "selected": minor}
 
 
-def _pin(snapshot: Snapshot, project: manifest.Manifest | None) -> str:
-    """Return the version specifier for bitsandbytes, which counts only if the env has none."""
-    if why_no_cuda_torch(snapshot.env):
-        return ""
-    release = (project.desired if project else snapshot.state)["release"]
-    return f"=={release}" if release else trainers.optimizer_pin(snapshot.folder)
+def optimizer_wanted(snapshot: Snapshot, project: manifest.Manifest | None) -> optimizer_request.OptimizerRequest:
+    """Return what the user and the project have asked of bitsandbytes."""
+    return optimizer_request.of(snapshot, (project.desired if project else snapshot.state)["release"])
 
 
 def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, with_optimizer: bool) -> Outcome:
@@ -56,14 +53,20 @@ def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, wi
     with_optimizer = with_optimizer and (project is None or project.desired["optimizer"])
     if with_optimizer != snapshot.state["optimizer"]:
         settings["optimizer"] = with_optimizer
-    sonames, plan_optimizer = [], None
-    if snapshot.env and (with_optimizer or "bitsandbytes" in snapshot.env.packages):
+    wanted = optimizer_wanted(snapshot, project) if with_optimizer else None
+    sonames = []
+    if snapshot.env and ((wanted and wanted.is_asked_for) or "bitsandbytes" in snapshot.env.packages):
         from cudaenv.planning import optimizer
 
-        pin = _pin(snapshot, project) if with_optimizer else ""
-        sonames = optimizer.sonames(snapshot, pin=pin)
-        plan_optimizer = partial(optimizer.plan, snapshot, client, pin=pin) if with_optimizer else None
+        sonames = optimizer.sonames(snapshot, pin=wanted.pin if wanted else "")
     toolkit = requests.for_add(snapshot, client, given, project, sonames)
+    plan_optimizer: Callable[[], OptimizerPlan] | None = None
+    if snapshot.env and wanted:
+        from cudaenv.planning import optimizer
+
+        plan_optimizer = optimizer.not_asked_for
+        if wanted.is_asked_for or (wanted.project_is_silent and toolkit["profile"] != "needed"):
+            plan_optimizer = partial(optimizer.plan, snapshot, client, pin=wanted.pin)
     return _select(journal, snapshot, client, toolkit, settings, plan_optimizer)
 
 
@@ -93,7 +96,7 @@ def add_least(
     if with_optimizer:
         settings |= {} if snapshot.state["optimizer"] else {"optimizer": True}
         settings |= {"release": release} if release else {}
-        pin, selected = _pin(snapshot, project), snapshot.state["selected"]
+        pin, selected = optimizer_wanted(snapshot, project).pin, snapshot.state["selected"]
         if snapshot.env and (not selected or selected.startswith(f"{snapshot.env.cuda[0]}.")):
             sonames = [*sonames, *optimizer.sonames(snapshot, release, pin)]
     toolkit = requests.smallest(snapshot, client, channel, project, sonames)

@@ -101,6 +101,8 @@ def _install(
 ) -> None:
     """Install a build's results, and record that in `built`."""
     found = results.plan(snapshot, made, built["source"])
+    if found.optimizer_binary and not any(name.startswith("bitsandbytes-") for name in found.wheels):
+        _check_optimizer_is_wanted(snapshot, found.optimizer_binary)
     built["wheels"], built["libraries"] = found.wheels, found.libraries
     desired, project = desired_part(snapshot.state), None
     if to_remember:
@@ -124,3 +126,13 @@ def _install(
         built["changed"] |= repaired["changed"]
         built["actions"] += repaired["actions"]
         built["removals"] += repaired["removals"]
+
+
+def _check_optimizer_is_wanted(snapshot: Snapshot, binary: Path) -> None:
+    """Raise unless the env has bitsandbytes or has asked for it, since its binary alone is of no use."""
+    if not add.optimizer_wanted(snapshot, add.project_defaults(snapshot)).is_asked_for:
+        message = f"the build made {binary.name}, but the env has no bitsandbytes"
+        hint = (
+            "install the source's release with `cudaenv optimizer --release X`, then build again: the result is cached"
+        )
+        raise CudaenvError("bad-binary", message, hint)

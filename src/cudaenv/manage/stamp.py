@@ -5,6 +5,7 @@ A successful `add` leaves its answer in the cache, with the size and times of ev
 
 from __future__ import annotations
 
+import fnmatch
 import json
 import os
 import zlib
@@ -21,18 +22,20 @@ if TYPE_CHECKING:
     from cudaenv.probe.snapshot import Snapshot
 
 VARIABLES = ("BNB_CUDA_VERSION", "CUDA_VERSION", "CUDA_VISIBLE_DEVICES", "PYTHONPATH", "LD_LIBRARY_PATH", "PATH")
+# The names of further variables, the file names that match each pattern, and the facts about each path.
+Inputs = tuple[list[str], list[tuple[str, list[str]]], dict[str, list[int]]]
 
 
 def _path(prefix: Prefix) -> Path:
     return dirs.cache_dir() / "stamps" / dirs.short_name(prefix.path)
 
 
-def _question(prefix: Prefix, arguments: object) -> str:
+def _question(prefix: Prefix, arguments: object, variables: list[str]) -> str:
     machine = files.listdir("/proc/driver/nvidia/gpus")
     with suppress(OSError):
         machine.append(Path("/proc/driver/nvidia/version").read_text(errors="replace"))
     # The arguments can hold a channel's password, so only their checksum is kept.
-    asked = zlib.crc32(ascii([arguments, [os.environ.get(name) for name in VARIABLES]]).encode())
+    asked = zlib.crc32(ascii([arguments, [os.environ.get(name) for name in (*VARIABLES, *variables)]]).encode())
     return ascii([__version__, str(prefix), os.getcwd(), machine, asked])
 
 
@@ -48,28 +51,39 @@ def _facts(paths: list[str]) -> list[list[int]]:
     return list(map(fact, paths))
 
 
+def _matches(pattern: str) -> list[str]:
+    folder, name = os.path.split(pattern)
+    return fnmatch.filter(files.listdir(folder), name)
+
+
 def recall(prefix: Prefix, arguments: object) -> Any:
     """Return the earlier answer, if nothing has changed since."""
     with suppress(OSError, ValueError):
-        question, paths, facts, answer = json.loads(_path(prefix).read_bytes())
-        if question == _question(prefix, arguments) and facts == _facts(paths):
+        question, variables, patterns, paths, facts, answer = json.loads(_path(prefix).read_bytes())
+        is_same = question == _question(prefix, arguments, variables) and facts == _facts(paths)
+        if is_same and all(_matches(pattern) == names for pattern, names in patterns):
             return answer
     return None
 
 
-def inputs(snapshot: Snapshot) -> dict[str, list[int]]:
+def inputs(snapshot: Snapshot) -> Inputs:
     """Return the facts about what an `add` reads outside the prefix. Taken before it plans, they show a later edit."""
-    from cudaenv.project import locate, tracking, trainers
+    from cudaenv.probe import project_root
+    from cudaenv.project import locate, pins, tracking
 
     folder = snapshot.folder
-    watched = [*trainers.files_read(folder), folder / locate.MANIFEST, folder / locate.LOCK, folder / "bitsandbytes"]
-    watched += [tracking.record_path(folder), Path("/etc/ld.so.cache")]
+    # Of a folder such as .git or venv, only its appearing matters.
+    marks = [path for path in project_root.paths_read(snapshot.working_folder) if not os.path.isdir(path)]
+    watched = [path for path in marks if not snapshot.prefix.path.is_relative_to(path)]
+    watched += [folder / locate.LOCK, folder / "bitsandbytes", snapshot.working_folder / "bitsandbytes"]
+    watched += [*pins.files_read(snapshot), tracking.record_path(folder), Path("/etc/ld.so.cache")]
     watched += [Path(entry, "g++") for entry in os.get_exec_path(snapshot.variables)]
     paths = list(map(str, watched))
-    return dict(zip(paths, _facts(paths), strict=True))
+    patterns = [(pattern, _matches(pattern)) for pattern in pins.patterns_read(folder)]
+    return pins.variables_read(folder), patterns, dict(zip(paths, _facts(paths), strict=True))
 
 
-def keep(snapshot: Snapshot, arguments: object, answer: object, read: dict[str, list[int]]) -> None:
+def keep(snapshot: Snapshot, arguments: object, answer: object, read: Inputs) -> None:
     """Store the answer. The prefix must still be locked, so that no later change counts as this one's result."""
     from cudaenv.project import remembered
 
@@ -85,6 +99,8 @@ def keep(snapshot: Snapshot, arguments: object, answer: object, read: dict[str, 
         optimizer = env.packages.get("bitsandbytes")
         watched += [*env.sites, *env.packages.values(), *(optimizer.glob("*.so") if optimizer else ())]
     paths = list(map(str, watched))
-    content = [_question(prefix, arguments), [*read, *paths], [*read.values(), *_facts(paths)], answer]
+    variables, patterns, facts = read
+    question = _question(prefix, arguments, variables)
+    content = [question, variables, patterns, [*facts, *paths], [*facts.values(), *_facts(paths)], answer]
     with suppress(OSError):
         files.write(_path(prefix), json.dumps(content))

@@ -14,9 +14,9 @@ from cudaenv.manage import add, lock
 from cudaenv.manage.install import Outcome, reconcile
 from cudaenv.model.desired import Build, Desired, desired_part, parse_channel
 from cudaenv.model.versions import numbers
-from cudaenv.planning import optimizer, wheels
+from cudaenv.planning import optimizer, optimizer_request, wheels
 from cudaenv.probe.snapshot import Snapshot
-from cudaenv.project import lockfile, manifest, remembered, tracking, trainers
+from cudaenv.project import lockfile, manifest, remembered, tracking
 from cudaenv.project.locate import LOCK, MANIFEST
 from cudaenv.system.secrets import redact_words, without_login
 from cudaenv.toolkit import resolve
@@ -43,12 +43,9 @@ def sync(
         desired["selected"] = max(toolkits, key=numbers)
     snapshot = Snapshot(prefix, snapshot.gpu, snapshot.driver, (desired["gpu"], desired["driver"]), snapshot.state)
 
-    # A copy that the user installed outranks the locked release, except under --locked.
-    locked = desired["locked_release"]
-    must_match = must_be_locked or (follows_project and locked and wheels.our_copy(snapshot, "bitsandbytes"))
-    exact = desired["release"] or (locked if must_match else "")
-    pin = f"=={locked}" if locked else trainers.optimizer_pin(folder)
-    plan_optimizer = partial(optimizer.plan, snapshot, client, exact, pin) if desired["optimizer"] else None
+    plan_optimizer = None
+    if desired["optimizer"]:
+        plan_optimizer = partial(_plan_optimizer, snapshot, client, desired, must_be_locked, follows_project)
     project = None
     if is_projects_prefix and not must_be_locked:
         project = UpdateProject(folder / MANIFEST, list(toolkits), [], {}, lock_only=True)
@@ -58,6 +55,18 @@ def sync(
     if resolve.lacks_compiler(toolkits[desired["selected"]]):
         events.listener.warn("nvcc accepts no compiler on this machine, and none is locked; `cudaenv add` brings one")
     return outcome, builds
+
+
+def _plan_optimizer(
+    snapshot: Snapshot, client: Client, desired: Desired, must_be_locked: bool, follows_project: bool
+) -> optimizer.OptimizerPlan:
+    locked = desired["locked_release"]
+    wanted = optimizer_request.of(snapshot, desired["release"] or locked)
+    if not wanted.is_asked_for:
+        return optimizer.not_asked_for()
+    # A copy that the user installed outranks the locked release, except under --locked.
+    must_match = must_be_locked or (follows_project and locked and wheels.our_copy(snapshot, "bitsandbytes"))
+    return optimizer.plan(snapshot, client, desired["release"] or (locked if must_match else ""), wanted.pin)
 
 
 def _relation(snapshot: Snapshot, must_be_locked: bool, prefix_was_named: bool) -> tuple[bool, bool]:
@@ -85,8 +94,20 @@ def _from_project(snapshot: Snapshot, client: Client, must_be_locked: bool) -> D
     if must_be_locked and (stale := lock.stale_parts(listed, locked)):
         message = f"{LOCK} does not match {MANIFEST} for {', '.join(stale)}"
         raise CudaenvError("stale-lock", message, "run `cudaenv lock`, and commit the result")
-    release = listed["release"] or locked["locked_release"] or snapshot.state["locked_release"]
-    return listed | {"toolkits": lock.resolved(snapshot, client, listed, locked), "locked_release": release}
+    earlier = snapshot.state if snapshot.state["toolkits"] else remembered.load(snapshot.prefix) or snapshot.state
+    release = listed["release"] or locked["locked_release"] or earlier["locked_release"]
+    toolkits = lock.resolved(snapshot, client, listed, locked)
+    builds = [_from_working_folder(snapshot, build) for build in listed["builds"]]
+    return listed | {"toolkits": toolkits, "locked_release": release, "builds": builds}
+
+
+def _from_working_folder(snapshot: Snapshot, build: Build) -> Build:
+    """Return a build of `cudaenv.toml`, where a path starts at the project's root, as it would be typed here."""
+    source = build["source"]
+    is_url = ":" in source and not os.path.exists(snapshot.folder / source)
+    if snapshot.folder == snapshot.working_folder or is_url or source.startswith(("/", "~")):
+        return build
+    return build | {"source": os.path.relpath(snapshot.folder / source)}
 
 
 def _stored_form(build: Build) -> Build:

@@ -66,6 +66,10 @@ def plan(
         return OptimizerPlan(release, error=error)
 
 
+def not_asked_for() -> OptimizerPlan:
+    return OptimizerPlan(notes=["the project does not name it; `cudaenv optimizer` installs it"])
+
+
 def _plan_release(snapshot: Snapshot, client: Client, env: Env, release: str, given: Path | None) -> OptimizerPlan:
     prefix, repair, imported = snapshot.prefix, snapshot.state["repair"], package.find(env)
     choice.check_importable(release, env, snapshot.machine.capabilities, f"bitsandbytes {release} cannot work here")

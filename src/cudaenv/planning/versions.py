@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
+from cudaenv import events
 from cudaenv.errors import UsageError
 from cudaenv.model import releases
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.probe import python
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.snapshot import Snapshot
-from cudaenv.project import trainers
 
-NUMBERED_LIKE_CUDA = ("nvidia-cuda-runtime", "nvidia-cuda-nvrtc")
+if TYPE_CHECKING:
+    from cudaenv.project.cuda_clues import Clue
 
 
 class Fit(IntEnum):
@@ -36,24 +39,56 @@ def fit(minor: Version, machine: Machine) -> tuple[Fit, str]:
 
 
 def candidates(version: Version, snapshot: Snapshot) -> list[Version]:
-    """Return the versions to try, in order, until a channel has one."""
+    """Return the versions to try, in order, until a channel has one.
+
+    Each clue narrows the choice, unless it contradicts an earlier one. The machine decides among what is left.
+    """
     if len(version) > 1:
         return [version]
-    state, env = snapshot.state, snapshot.env
-    current = numbers(state["selected"])
-    held = sorted(map(numbers, state["toolkits"]), reverse=True)
-    torch, tensorflow = (env.cuda, python.tensorflow_cuda(env)[0]) if env else ((), ())
-    pinned = () if torch else trainers.cuda_pin(snapshot.folder)
-    installed = env.distributions.items() if env else []
-    wheels = [numbers(wheel.version)[:2] for name, wheel in installed if name.startswith(NUMBERED_LIKE_CUDA)]
-    for implied in filter(None, [torch, pinned, current, *held, tensorflow, *wheels]):
-        if implied[: len(version)] == version:
-            return [implied]
-    machine = snapshot.machine
-    if not (version or machine.driver or machine.gpus):
+    if snapshot.env and snapshot.env.cuda and snapshot.env.cuda[: len(version)] == version:
+        return [snapshot.env.cuda]
+    left: list[Version] = []
+    reason = ""
+    for clue in _clues(snapshot):
+        fitting = [minor for minor in clue.minors if minor[: len(version)] == version and (not left or minor in left)]
+        if fitting and fitting != left:
+            left, reason = fitting, clue.reason
+        if len(left) == 1:
+            break
+    if not (left or version or snapshot.machine.driver or snapshot.machine.gpus):
         message = "nothing here says which CUDA you need: no CUDA torch, no pin and no GPU"
         raise UsageError(
             "no-version", message, "name it, as in `cudaenv add 12.4`, or the machine, with --gpu and --driver"
         )
-    minors = [minor for minor in releases.known() if minor[: len(version)] == version]
-    return sorted(minors, key=lambda minor: (-fit(minor, machine)[0], minor), reverse=True) or [(*version, 0)]
+    minors = left or [minor for minor in releases.known() if minor[: len(version)] == version] or [(*version, 0)]
+    if len(minors) > 1:
+        minors = sorted(minors, key=lambda minor: _rank(minor, snapshot.machine), reverse=True)
+    if reason:
+        events.listener.note(f"Taking CUDA {dotted(minors[0])}, for {reason}")
+    return minors
+
+
+def _rank(minor: Version, machine: Machine) -> tuple[int, Version]:
+    return -fit(minor, machine)[0], minor
+
+
+def _clues(snapshot: Snapshot) -> Iterator[Clue]:
+    """Yield what the project and the env say of CUDA, the weightiest first."""
+    from cudaenv.project import cuda_clues, pins
+    from cudaenv.project.cuda_clues import Clue
+
+    state, env = snapshot.state, snapshot.env
+    listings = [] if env and env.cuda else pins.read(snapshot)
+    if torch := cuda_clues.of_torch(listings):
+        yield torch
+    declared = cuda_clues.of_declared(listings)
+    yield from (clue for clue in declared if len(clue.minors) == 1)
+    held = sorted(map(numbers, state["toolkits"]), reverse=True)
+    yield from (Clue([minor], "") for minor in [numbers(state["selected"]), *held] if minor)
+    if env and (tensorflow := python.tensorflow_cuda(env)[0]):
+        yield Clue([tensorflow], "tensorflow in the env")
+    installed = cuda_clues.of_installed(snapshot)
+    yield from (clue for clue in installed if len(clue.minors) == 1)
+    # Of packages that disagree on the major, the one that suits the machine best wins.
+    wide = [clue for clue in declared + installed if len(clue.minors) > 1]
+    yield from sorted(wide, key=lambda clue: max(_rank(minor, snapshot.machine) for minor in clue.minors), reverse=True)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.state import State
+from cudaenv.probe import project_root
 
 if TYPE_CHECKING:
     from cudaenv.probe.machine import Machine
@@ -25,7 +26,7 @@ class Snapshot:
     gpu: str  # --gpu
     driver: str  # --driver
     stored_target: tuple[str, str]  # the gpu and driver that hold where no GPU is detected
-    folder: Path  # the working folder, which is the project's
+    working_folder: Path
     variables: Mapping[str, str]
 
     def __init__(
@@ -43,7 +44,7 @@ class Snapshot:
             gpu=gpu,
             driver=driver,
             stored_target=stored_target or (state["gpu"], state["driver"]),
-            folder=Path.cwd(),
+            working_folder=Path.cwd(),
             variables=MappingProxyType(dict(os.environ)),
         )
 
@@ -55,10 +56,16 @@ class Snapshot:
         return Snapshot(self.prefix, self.gpu, self.driver, self.stored_target)
 
     @cached_property
+    def folder(self) -> Path:
+        """The project's root, which is the working folder or one above it."""
+        return project_root.find(self.working_folder)
+
+    @cached_property
     def env(self) -> Env | None:
         from cudaenv.probe import python
 
-        return python.inspect(self.prefix, self.folder)
+        has_checkout = os.path.isfile(self.working_folder / "bitsandbytes/__init__.py")
+        return python.inspect(self.prefix, self.working_folder if has_checkout else self.folder)
 
     @cached_property
     def machine(self) -> Machine:

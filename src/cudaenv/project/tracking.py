@@ -31,7 +31,7 @@ def assign(folder: Path, prefix: Prefix) -> None:
 
 def prefixes_of(folder: Path) -> list[Path]:
     """Return the project's prefix: the one that its file names, else the one assigned to it, else its own envs."""
-    from cudaenv.project import manifest
+    from cudaenv.project import envs, manifest
 
     if named := manifest.read(folder / locate.MANIFEST).prefix:
         return [folder / os.path.expanduser(named)]
@@ -39,7 +39,7 @@ def prefixes_of(folder: Path) -> list[Path]:
         record = json.loads(record_path(folder).read_bytes())
         if (record["format"], record["project"]) == (FORMAT, str(folder)) and os.path.isdir(record["prefix"]):
             return [Path(record["prefix"])]
-    return locate.own_envs(folder)
+    return envs.own(folder)
 
 
 def manifest_for(folder: Path, prefix: Prefix, state: State) -> Path | None:

@@ -1,74 +1,68 @@
-"""The trainer whose checkout a folder is (`recipes/trainers.toml`), and the versions that it pins."""
+"""The env that a trainer's launcher enters (`recipes/trainers.toml`). Its scripts are read, never run."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cudaenv.model import recipes
-from cudaenv.model.versions import Version, parse_cuda
+from cudaenv.probe import project_files
+from cudaenv.probe.project_files import is_env
+
+Trainer = dict[str, Any]
 
 
-def identify(folder: Path) -> dict[str, Any]:
-    trainers: list[dict[str, Any]] = recipes.load("trainers")["trainer"]
-    return next(trainer for trainer in trainers if all((folder / mark).exists() for mark in trainer["marks"]))
-
-
-def _lines(path: Path) -> list[str]:
+def lines(path: Path) -> list[str]:
     """Return the file's lines without comments."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace") if os.path.isfile(path) else ""
-    return [re.sub(r"(^|\s)#.*", "", line) for line in text.splitlines()]
+    return [re.sub(r"(^|\s)#.*", "", line) for line in project_files.text(path).splitlines()]
 
 
-def moved_envs(folder: Path) -> list[Path]:
-    """Return where the user has told the trainer to keep its env. A settings file is read, never run."""
-    trainer = identify(folder)
-    values = {name: os.environ.get(name, "") for name in trainer.get("variables", [])}
-    for line in _lines(folder / trainer["settings"]) if "settings" in trainer else []:
-        if (match := re.fullmatch(r"""\s*(?:export\s+)?(\w+)=(["']?)(.*)\2\s*""", line)) and match[1] in values:
-            values[match[1]] = os.path.expandvars(match[3])
-    return [folder / os.path.expanduser(value) for value in values.values() if value]
+def envs(folder: Path, trainer: Trainer) -> dict[str, Path]:
+    """Return those of the trainer's envs that exist, by their usual names, wherever the user has moved them."""
+    moved = {name: _variable(folder, trainer, variable) for name, variable in trainer.get("moved_by", {}).items()}
+    places = {name: folder / os.path.expanduser(moved.get(name) or name) for name in trainer["envs"]}
+    return {name: place for name, place in places.items() if is_env(place)}
 
 
-def _applies(line: str) -> bool:
-    """Return whether no marker keeps this line off our platform."""
-    marker = line.partition(";")[2].strip().rstrip(",")
-    if not re.search("platform|os_name", marker):
-        return True
-    from packaging.markers import InvalidMarker, Marker
-
-    for text in (marker, marker[:-1]):  # in pyproject.toml, the closing quote follows
-        with suppress(InvalidMarker):
-            return Marker(text).evaluate()
-    return True
-
-
-def _pin_lines(folder: Path) -> Iterator[str]:
-    return filter(_applies, (line for name in identify(folder)["pins"] for line in _lines(folder / name)))
+def envs_in_use(folder: Path, trainer: Trainer) -> list[Path]:
+    """Return the env that each of the trainer's launchers would enter from this shell."""
+    found = envs(folder, trainer)
+    rule = trainer.get("active")
+    # A checkout that only has another launcher's env is run with that launcher.
+    if rule and (rule["instead_of"] in found or not found) and (active := _active_env(folder, rule)):
+        found[rule["instead_of"]] = active
+    if len(found) > 1 and "conda" in trainer:
+        uses_conda = _uses_conda(folder, trainer["conda"])
+        return [place for name, place in found.items() if (name == trainer["conda"]["env"]) == uses_conda]
+    return list(found.values())[: 1 if trainer.get("takes_first") else None]
 
 
-def optimizer_pin(folder: Path) -> str:
-    """Return the project's version specifier for bitsandbytes, if it has one."""
-    clause = r"(?:==|>=|<=|~=|!=|<|>)\s*\d+(?:\.\d+)*(?:\.\*|\.post\d+)?"
-    pattern = re.compile(rf"(?<![\w/-])bitsandbytes\s*(?:\[\w*\]\s*)?({clause}(?:\s*,\s*{clause})*)", re.IGNORECASE)
-    return next((re.sub(r"\s", "", match[1]) for line in _pin_lines(folder) if (match := pattern.search(line))), "")
+def _variable(folder: Path, trainer: Trainer, name: str) -> str:
+    """Return a variable's value after the launcher has read the user's settings file."""
+    value = os.environ.get(name, "")
+    for line in lines(folder / trainer["settings"]) if "settings" in trainer else []:
+        if match := re.fullmatch(rf"""\s*(?:export\s+)?{name}=(["']?)(.*)\1\s*""", line):
+            value = os.path.expandvars(match[2])
+    return value
 
 
-def cuda_pin(folder: Path) -> Version:
-    """Return the CUDA of the torch build that the project asks for, by its +cu118 tag or its index's address."""
-    lines = list(_pin_lines(folder))
-    for pattern in (r"(?<![\w-])torch\s*==\s*[\d.]+\+(cu1\d{2,3})\b", r"/whl/(cu1\d{2,3})\b"):
-        for line in lines:
-            if match := re.search(pattern, line, re.IGNORECASE):
-                return parse_cuda(match[1])
-    return ()
+def _active_env(folder: Path, rule: dict[str, str]) -> Path | None:
+    """Return the active env if the launcher stays in it."""
+    if not (active := os.environ.get(rule["variable"])):
+        return None
+    script = "\n".join(lines(folder / rule["launcher"]))
+    if "activate" in script and rule["variable"] not in script:  # an older release, which always enters its own env
+        return None
+    # It runs the first Python on PATH, so a venv that was activated on top of a conda env wins.
+    stacked = {f"{path}/bin": path for path in (active, os.environ.get("VIRTUAL_ENV")) if path}
+    return Path(next((stacked[entry] for entry in os.get_exec_path() if entry in stacked), active))
 
 
-def files_read(folder: Path) -> list[Path]:
-    """Return every file whose presence or content can change the answers above."""
-    trainers = recipes.load("trainers")["trainer"]
-    return [folder / name for name in sorted({name for entry in trainers for name in entry["marks"] + entry["pins"]})]
+def _uses_conda(folder: Path, rule: dict[str, Any]) -> bool:
+    import shutil
+
+    default = re.search(rf"\$\{{{rule['unless']}:-(\w+)\}}", project_files.text(folder / rule["launcher"]))
+    prefers_venv = os.environ.get(rule["unless"]) or (default[1] if default else "true")
+    program = next(filter(None, map(os.environ.get, rule["program"])), "conda")
+    return prefers_venv != "true" and shutil.which(program) is not None

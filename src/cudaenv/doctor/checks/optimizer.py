@@ -16,8 +16,8 @@ from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import accept, choice, package, rules, search
 from cudaenv.optimizer.package import Copy
+from cudaenv.probe.project_root import trainer_in
 from cudaenv.probe.python import Env
-from cudaenv.project import trainers
 
 UNDECLARED = ("scipy", "setuptools")
 
@@ -128,12 +128,12 @@ def _unusable(inspection: Inspection, env: Env, copy: Copy, code: str, message: 
 
 
 def _launcher(inspection: Inspection, copy: Copy) -> Iterator[Finding]:
-    pin, repair = trainers.optimizer_pin(inspection.snapshot.folder), inspection.state["repair"]
-    if (
-        trainers.identify(inspection.snapshot.folder)["name"]
-        and pin
-        and copy.release not in SpecifierSet(pin, prereleases=True)
-    ):
+    pin, repair = None, inspection.state["repair"]
+    if trainer_in(inspection.snapshot.folder)["name"]:
+        from cudaenv.project import pins
+
+        pin = pins.optimizer_pin(pins.read(inspection.snapshot))
+    if pin and copy.release not in SpecifierSet(pin, prereleases=True):
         message = f"The launcher pins bitsandbytes{pin}, and may reinstall that over {copy.release}."
         yield Finding(
             "launcher-reverts", WARNING, message, [], f"change the project's pin to bitsandbytes=={copy.release}"
