@@ -83,6 +83,7 @@ class Preloads:
         self.hook, self.user_folders = hook, hook.library_path.split(":")
         self.wanted: list[tuple[str, str, str]] = []  # the name asked for, the file, and its soname
         self.private: dict[str, str] = {}  # the files that the loader will find by RPATH, by name
+        self.linked: set[str] = set()  # those of them that it loads at once
 
     def follow(self, path: str, inherited: list[str], is_from_view: bool = False) -> str:
         """Add what the file at `path` asks for. Return its soname."""
@@ -96,26 +97,32 @@ class Preloads:
             # A link's own folder may hold the toolkit's reserve of a library that the env has too.
             self.ask(name, [] if is_from_view and name in links else folders, is_linked=True)
         plain_path = re.sub(r"-[0-9a-f]{8}(?=\.so)|(?<=\.so\.\d)[.\d]+$", "", path)
-        listed = [name for end, names in opened_by.items() if plain_path.endswith(end) for name in names]
-        is_nvidias = binary.soname in links or is_from_view  # the table knows these, and they are large to read
-        for name in listed or ([] if is_nvidias else binary.named_libraries()):
+        opened = next((names for end, names in opened_by.items() if plain_path.endswith(end)), None)
+        if opened is None:
+            is_nvidias = binary.soname in links or is_from_view  # these are large, and the table has what they open
+            opened = [] if is_nvidias else binary.named_libraries()
+        for name in opened:
             self.ask(name, folders if name in links else [*folders, os.path.dirname(path)], is_linked=False)
         return binary.soname
 
     def ask(self, name: str, folders: list[str], is_linked: bool) -> None:
-        if name in self.private:
+        """Add a library that a binary links or opens. `folders` are those that the binary searches by itself."""
+        if name in self.linked:
             return
+        is_on_users_path = name in links and bool(first_in(self.user_folders, name))
+        if is_on_users_path and self.hook.is_activated:
+            return  # the user has set LD_LIBRARY_PATH since
         if path := first_in(folders, name):
             self.private[name] = path
-            if os.path.realpath(path) not in seen and (is_linked or name not in links):
+            if is_linked:
+                self.linked.add(name)
+            if (is_linked or is_on_users_path or name not in links) and os.path.realpath(path) not in seen:
                 self.follow(path, folders)
-                # LD_LIBRARY_PATH would outrank a RUNPATH, and so hide the env's own copy.
-                if name in links and not self.hook.is_activated and first_in(self.user_folders, name):
+                if is_on_users_path:  # which outranks a RUNPATH, and so would hide the env's own copy
                     self.wanted.append((name, path, name))
         elif name not in seen and (path := first_in(links.get(name, []), name)):
             seen.add(name)
-            if not (self.hook.is_activated and first_in(self.user_folders, name)):
-                self.wanted.append((name, path, self.follow(path, [], is_from_view=True)))
+            self.wanted.append((name, path, self.follow(path, [], is_from_view=True)))
 
     def load(self) -> None:
         for name, path, soname in self.wanted:

@@ -77,6 +77,7 @@ def inputs(snapshot: Snapshot) -> Inputs:
     watched = [path for path in marks if not snapshot.prefix.path.is_relative_to(path)]
     watched += [folder / locate.LOCK, folder / "bitsandbytes", snapshot.working_folder / "bitsandbytes"]
     watched += [*pins.files_read(snapshot), tracking.record_path(folder), Path("/etc/ld.so.cache")]
+    watched.append(Path(__file__))  # another cudaenv of the same version may write other hooks
     watched += [Path(entry, "g++") for entry in os.get_exec_path(snapshot.variables)]
     paths = list(map(str, watched))
     patterns = [(pattern, _matches(pattern)) for pattern in pins.patterns_read(folder)]

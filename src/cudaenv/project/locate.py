@@ -21,7 +21,9 @@ def is_conda_base(path: Path) -> bool:
 
 
 def active_env() -> Path | None:
-    active = (os.environ.get(variable) for variable in ("VIRTUAL_ENV", "CONDA_PREFIX", "_CUDAENV_PREFIX"))
+    active = [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")]
+    if "_CUDAENV_PATH_OLD" in os.environ:  # activation sets it; the start-up hook of cudaenv's own Python does not
+        active.append(os.environ.get("_CUDAENV_PREFIX"))
     return next((Path(path) for path in active if path and not is_conda_base(Path(path))), None)
 
 
