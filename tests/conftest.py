@@ -9,7 +9,7 @@ import pytest
 from cudaenv.conda import bootstrap
 from cudaenv.conda.client import Client
 from cudaenv.system import dirs
-from tests.support import mock_wheels
+from tests.support import forge, mock_wheels
 from tests.support import replica as labels
 from tests.support.server import Server
 from tests.support.user import User
@@ -128,6 +128,28 @@ def program():
 @pytest.fixture(scope="session")
 def conda_tools(engine):
     """conda and micromamba from conda-forge."""
-    from tests.support import forge
-
     return forge.environment("peers", "python=3.12", "conda", "micromamba") / "bin"
+
+
+@pytest.fixture
+def homed(plain, tmp_path):
+    """A user with an empty home folder, so that no tool finds or leaves anything in the developer's."""
+    plain.env = {name: value for name, value in plain.env.items() if not name.startswith(("POETRY_", "PIXI_"))}
+    plain.env["HOME"] = str(tmp_path / "home")
+    return plain
+
+
+@pytest.fixture(scope="session")
+def poetry(engine):
+    return forge.environment("poetry", "poetry") / "bin/poetry"
+
+
+@pytest.fixture(scope="session")
+def pixi(engine):
+    return forge.environment("pixi", "pixi") / "bin/pixi"
+
+
+@pytest.fixture
+def real_variables():
+    """The variables under which one of `user`'s other tools reaches the real channel and index, and its usual cache."""
+    return {name: os.environ.get(name) for name in ("HOME", "CONDA_CHANNEL_ALIAS")}

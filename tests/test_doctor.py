@@ -74,7 +74,9 @@ def test_a_shadowed_library_is_traced_to_its_line_and_outranked(user, packages, 
     )
     assert user.json("doctor", "--fix", env=env)["fixed"] == ["shadowed-lib"] and server.requests == []
     user("run", "--", "python", "-c", "import torch", env=env)
-    assert "not-activated" in user.findings(severity="warning", env=env)
+    user.run("venv/bin/python", "-c", "import torch", env=env)
+    assert "not-activated" not in user.findings(severity="warning", env=env)
+    assert "not-activated" in user.findings(severity="warning", env={**env, "CUDAENV_HOOKS": "0"})
 
 
 @pytest.mark.parametrize("in_env", [True, False])

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import standins
 from tests.support.packages import library, put
-from tests.support.user import site
+from tests.support.user import CUDAENV, site
 
 ORIGIN = "import ctypes, sys; f = ctypes.CDLL(sys.argv[1]).origin; f.restype = ctypes.c_char_p; print(f().decode())"
 
@@ -134,8 +134,8 @@ def test_the_start_up_hook_serves_cudnn_and_never_raises(user):
     user.run(*unactivated, code=1)
     user("add", "11.8", "--profile", "needed")
     assert user.run(*unactivated).stdout == "once\nwheel\n"
-    put(prefix / "opt/cudaenv/views/11.8/preload/ctypes.0.so", "damaged")
-    assert user.run(prefix / "bin/python", "-c", "import ctypes").stderr == ""
+    put(prefix / "opt/cudaenv/views/11.8/preload/libnvrtc.so.shim", "damaged")
+    assert "cudaenv" not in user.run(*unactivated, code=1).stderr.splitlines()[-1]
     shutil.rmtree(prefix / "opt")
     assert user.run(prefix / "bin/python", "-c", "import ctypes").stderr == ""
 
@@ -147,3 +147,71 @@ def test_a_driver_without_its_plain_name_gets_one(user, tmp_path):
     ask = [sys.executable, "-c", "import ctypes; print(ctypes.CDLL('libcuda.so').cuInit(0))"]
     user("add", "12.4", "--profile", "needed", env=env)
     assert user("run", "--", *ask, env=env).stdout == "0\n"
+
+
+def upgrade_python(user):
+    """The env had Python 3.9, and torch comes with the next one."""
+    prefix = user.venv()
+    supply(site(prefix) / "nvidia/nvjitlink/lib/libnvJitLink.so.12", "old wheel")
+    standins.torch(prefix, "12.1", "2.1.0")
+    user("add", "12.4", "--no-optimizer")
+    return prefix / "lib/python3.19/site-packages"
+
+
+def make_venv_later(user):
+    user("add", "12.4", "-p", "venv")
+    return site(user.venv())
+
+
+def use_base_site(user):
+    prefix, base = user.venv(), user.folder / "base/lib/site-packages"
+    base.mkdir(parents=True)
+    put(site(prefix) / "base.pth", f"{base}\n")
+    user("add", "12.4")
+    return base
+
+
+@pytest.mark.parametrize("change", [upgrade_python, make_venv_later, use_base_site])
+def test_wheels_in_another_site_packages_win(user, program, change):
+    later, ask = change(user), [sys.executable, "-c", ORIGIN]
+    later.mkdir(parents=True, exist_ok=True)
+    active = user.json("env")
+    supply(later / "nvidia/nvjitlink/lib/libnvJitLink.so.12", "wheel")
+    supply(later / "nvidia/cublas/lib/libcublas.so.12", "wheel")
+    assert user.run(*ask, "libnvJitLink.so.12", env=active).stdout == "wheel\n"
+    for start in (
+        [*CUDAENV, "run", "--"],
+        ["venv/etc/cudaenv/run"],
+        *([program(shell), "-c", '. venv/etc/cudaenv/activate.sh; "$@"', "-"] for shell in ("dash", "zsh")),
+        [program("fish"), "-c", "source venv/etc/cudaenv/activate.fish; $argv", "--"],
+    ):
+        found = [user.run(*start, *ask, name).stdout for name in ("libcublas.so.12", "libcufft.so.11")]
+        assert found == ["wheel\n", "toolkit 12\n"]
+
+
+def test_doctor_notices_a_python_without_the_hook(user):
+    make_venv_later(user)
+    assert user.findings() == ["hook-lost"]
+    user("doctor", "--fix")
+    assert user.run("venv/bin/python", "-c", ORIGIN, "libcufft.so.11").stdout == "toolkit 12\n"
+
+
+@pytest.mark.parametrize(
+    "words", [["add", "12.4", "--profile", "runtime"], ["add", "11.8", "--channel", "conda-forge"]]
+)
+def test_a_toolkit_without_nvcc_leaves_cuda_home_alone(user, words):
+    user.venv()
+    user(*words)
+    mine = dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDACXX", "CUDAToolkit_ROOT"), "/mine")
+    show = ["venv/bin/python", "-c", f"import os; print(*map(os.environ.get, {list(mine)}))"]
+    for start in (
+        [],
+        [*CUDAENV, "run", "--"],
+        ["venv/etc/cudaenv/run"],
+        ["sh", "-c", '. venv/bin/activate; "$@"', "-"],
+    ):
+        assert user.run(*start, *show, env=mine).stdout.split() == ["/mine"] * 4
+    assert (
+        sorted(user.json("env")) == ["LD_LIBRARY_PATH", "PATH"]
+        and "pushenv" not in user("env", "--format", "module").stdout
+    )

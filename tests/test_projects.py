@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import forge, mock_wheels, standins
+from tests.support import mock_wheels, standins
 from tests.support.mock_wheels import installed
 from tests.support.packages import library, put
 from tests.support.user import User
@@ -23,24 +23,6 @@ def inside(user, subfolder):
 
 def prefix_of(user, **variables):
     return Path(user.json("list", env=variables)["prefix"])
-
-
-@pytest.fixture
-def homed(plain, tmp_path):
-    """A user with an empty home folder, so that no tool finds or leaves anything in the developer's."""
-    plain.env = {name: value for name, value in plain.env.items() if not name.startswith(("POETRY_", "PIXI_"))}
-    plain.env["HOME"] = str(tmp_path / "home")
-    return plain
-
-
-@pytest.fixture(scope="session")
-def poetry(engine):
-    return forge.environment("poetry", "poetry") / "bin/poetry"
-
-
-@pytest.fixture(scope="session")
-def pixi(engine):
-    return forge.environment("pixi", "pixi") / "bin/pixi"
 
 
 def uv(user, *words, **options):

@@ -213,7 +213,7 @@ def test_remove_all_restores_a_venv_that_the_user_edited_meanwhile(user):
 def test_any_prefix_name_survives_every_shell(plain, program, name):
     prefix = plain.folder / f"p{name}"
     view = prefix / "opt/cudaenv/views/12.4"
-    for folder in (view / "lib64", prefix / "bin"):
+    for folder in (view / "bin/nvcc", view / "run/0-python3.12/nvidia/cublas/lib", prefix / "bin"):
         folder.mkdir(parents=True, exist_ok=True)
     (view / "version").write_text("12.4\n")
     for shell in SHELLS:

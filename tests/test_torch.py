@@ -1,5 +1,6 @@
 """Real torch wheels: the cases that cudaenv exists for, and that it does no harm."""
 
+import re
 import shutil
 import sys
 
@@ -100,7 +101,7 @@ def test_healthy_envs_have_no_error_and_keep_their_own_libraries(real, requireme
     assert real.findings("--deep", "--gpu", "8.6") == []
     for version in ("11.8", "12.1", "13.0"):
         real("add", version, "--no-optimizer")
-        assert foreign_libraries(real, RUN) == []
+        assert foreign_libraries(real, RUN) == [] == foreign_libraries(real, PYTHON)
     assert real.findings() == []
     put(real.folder / "requirements.txt", "bitsandbytes\n")
     outcome = real.json("add", "--profile", "needed")
@@ -115,7 +116,51 @@ def test_a_harmful_toolkit_on_the_users_own_path_is_outranked(real, tmp_path):
     first = real.json("doctor", env=harmful, code=1)["findings"][0]
     assert first["id"] == "shadowed-lib" and str(harmful["LD_LIBRARY_PATH"]) in first["evidence"][1]
     real("doctor", "--fix", "--offline", env=harmful)
-    assert foreign_libraries(real, RUN, env=harmful) == []
+    assert foreign_libraries(real, RUN, env=harmful) == [] == foreign_libraries(real, PYTHON, env=harmful)
+
+
+def test_the_next_envs_torch_imports(real):
+    real.uv_venv("torch==2.5.1", "numpy", name="next")
+    real("add", "12.1", "-p", real.venv("first"))
+    assert (
+        "__nvJitLinkComplete"
+        in real("run", "-p", "first", "--", "next/bin/python", "-c", "import torch", code=1).stderr
+    )
+    assert foreign_libraries(real, ["bash", "-c", '. first/bin/activate; . next/bin/activate; python "$@"', "-"]) == []
+
+
+def test_torch_imports_after_the_envs_python_has_changed(real):
+    real.run(forge.environment("python3.14", "python=3.14") / "bin/python", "-m", "venv", "--without-pip", "venv")
+    real("add", "12.1")
+    real.run(sys.executable, "-m", "uv", "venv", "--allow-existing", "--python", sys.executable, "venv")
+    real.install(real.folder / "venv", "torch==2.5.1", "numpy")
+    assert foreign_libraries(real, ["sh", "-c", '. venv/etc/cudaenv/activate.sh; python "$@"', "-"]) == []
+
+
+@pytest.mark.parametrize(
+    ("requirements", "code"),
+    [
+        (
+            ["torch==2.5.1", "numpy<2", "onnxruntime-gpu==1.19.2"],
+            "import onnxruntime as o; o.InferenceSession(o.__path__[0] + '/datasets/sigmoid.onnx', providers=['CUDAExecutionProvider'])",
+        ),
+        (
+            ["torch==2.5.1", "numpy<2", "setuptools<80", "ctranslate2==4.5.0"],
+            "import ctranslate2 as t, ctypes as c, glob; c.CDLL(glob.glob(t.__path__[0] + '.libs/libcudnn*')[0]).cudnnCreateTensorDescriptor(c.byref(c.c_void_p()))",
+        ),
+    ],
+    ids=["onnxruntime", "ctranslate2"],
+)
+def test_a_package_that_comes_later_finds_its_libraries_without_activation(real, requirements, code):
+    prefix = real.uv_venv()
+    real("add", "12.4", "--profile", "needed")
+    real.install(prefix, *requirements)
+
+    def lacks_a_library(**env):
+        result = real.run(*PYTHON, "-c", code, env=env, code=None)
+        return bool(re.search("cannot open shared object|Unable to load any of", result.stdout + result.stderr))
+
+    assert lacks_a_library(CUDAENV_HOOKS="0") and not lacks_a_library()
 
 
 def test_upgrading_torch_in_an_active_shell(real):

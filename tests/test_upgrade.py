@@ -12,7 +12,7 @@ import pytest
 from tests.support import standins
 from tests.support.mock_wheels import installed, pip_install
 from tests.support.packages import library, put
-from tests.support.user import contents, site, snapshot
+from tests.support.user import CUDAENV, contents, site, snapshot
 
 FIRST_RELEASE = "5262bf7"
 ROOT = Path(__file__).parents[1]
@@ -118,3 +118,14 @@ def test_a_wheel_that_the_user_reinstalled_after_it_is_theirs(trainer, old):
     pip_install(trainer, "--reinstall-package", "bitsandbytes", "bitsandbytes==0.51.0")
     trainer("remove", "--all")
     assert installed(trainer.folder / "venv") == ["0.51.0"]
+
+
+def test_its_hooks_work_until_they_are_renewed_and_its_activation_is_undone(trainer, old):
+    old("add", "12.4", "--no-optimizer")
+    home = ["venv/bin/python", "-c", "import os; print(os.environ.get('CUDA_HOME'))"]
+    assert trainer.run(*home).stdout == "None\n"
+    assert trainer.findings() == [] and "not-activated" in trainer.findings(severity="warning")
+    script = 'source venv/bin/activate; "$@" >&2; source venv/bin/activate; deactivate; env'
+    left = trainer.run("bash", "--norc", "-ic", script, "-", *CUDAENV, "doctor", "--fix").stdout
+    assert "opt/cudaenv" not in left and "_CUDAENV" not in left
+    assert trainer.run(*home).stdout.endswith("views/12.4\n")
