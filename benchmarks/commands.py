@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmarks import measure
@@ -80,6 +81,12 @@ def at_scale(work: Path, scale: int, count: int, outer: dict[str, str]) -> dict[
     runtime = ("--profile", "runtime", "--no-optimizer")
     for minor in minors:
         cudaenv("add", minor, *runtime)
+    for code in ("pass", "import torch"):
+        for title, switch in (("with", "1"), ("without", "0")):
+            start = partial(
+                measure.timed, ["venv/bin/python", "-c", code], {**tool.env, "CUDAENV_HOOKS": switch}, folder
+            )
+            found[f"`python -c '{code}'`, {title} the hook"] = measure.median(start, 5 * count)
     time("`--help`", "--help")
     time("`list`", "list")
     time("`doctor`", "doctor", "--gpu", "8.6")

@@ -77,6 +77,7 @@ def warm(tool: Tool, count: int) -> dict[str, Sample]:
         "Second project, warm cache": time(lambda: tool.install(CONDA_JOB, f"second{next(fresh)}")),
         "Switch toolkits": time(lambda: tool.switch(next(turns), "both")),
         "Start a command": time(lambda: tool.run("conda")),
+        "Start a command, by the static script": time(lambda: tool.run_script("conda")),
         "Activate in a shell": time(lambda: tool.activate("conda")),
         "Install again, nothing to do": time(lambda: tool.install(CONDA_JOB, "conda")),
     }

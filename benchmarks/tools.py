@@ -75,6 +75,10 @@ class Tool:
         option = "--manifest-path" if self.name == "pixi" else "-p"
         return [self.program, "run", option, self.projects / project, "true"]
 
+    def run_script(self, project: str) -> list[object]:
+        """The peers have no such script."""
+        return [self.projects / project / "etc/cudaenv/run", "true"] if self.name == "cudaenv" else self.run(project)
+
     def activate(self, project: str) -> list[object]:
         folder = self.projects / project
         script = {
