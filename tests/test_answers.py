@@ -140,7 +140,9 @@ def test_the_name_of_a_folder_does_not_steer_doctor_fix(user, tmp_path):
 def test_a_finding_has_the_words_of_its_command(user):
     user("add", "11.8", "-p", user.venv("my env"), *RUNTIME)
     user.venv("my env")
-    [finding] = [found for found in user.json("doctor", "-p", "my env", code=1)["findings"] if found["command"]]
+    [finding] = [
+        found for found in user.json("doctor", "-p", "my env", code=1)["findings"] if found["id"] == "hook-lost"
+    ]
     user(*finding["command"][1:])
     assert user.findings("-p", "my env") == []
 

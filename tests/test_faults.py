@@ -83,7 +83,7 @@ def test_an_interruption_leaves_the_old_state_or_the_new(user, name, rounds):
         found = {entry["version"] for entry in user.json("list")["toolkits"]}
         assert found in (old, new), where
         if old and new:  # a job that starts now still gets a toolkit
-            assert user("run", "--", "sh", "-c", 'ls "$CUDA_HOME/version"').stdout, where
+            assert user("run", "--", "sh", "-c", 'ls "${PATH%%/bin:*}/version"').stdout, where
         if complete and new:
             user(*(words if found != new or name != "remove" else ["sync"]))
             assert {entry["version"] for entry in user.json("list")["toolkits"]} == new, where

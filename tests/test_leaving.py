@@ -1,9 +1,12 @@
 """Going from an env with cudaenv straight to one without."""
 
+import json
+
 import pytest
 
 from tests.support.packages import put
 from tests.support.terminal import Terminal
+from tests.support.user import DUMP
 from tests.test_shells import chosen, dumps, venv_source
 
 WATCHED = ["bash", "zsh", "fish"]
@@ -42,6 +45,18 @@ def test_the_next_venv_gets_nothing_in_a_script_or_a_function(user, program, ven
     function = f"function enter; {enter}; end; enter" if shell == "fish" else f"enter() {{ {enter}; }}; enter"
     found = dumps(user, program(shell), enter, venv_source(shell, first), enter, venv_source(shell, first), function)
     assert chosen(found[1]) == chosen(found[3]) == chosen(found[5]) and traces(found[3]) == traces(found[5]) == {}
+
+
+@pytest.mark.parametrize("shell", ["dash", *WATCHED])
+def test_a_launcher_that_is_started_from_the_first_env_leaves_it(user, program, venvs, shell):
+    first, plain, _ = venvs
+    put(user.folder / "mine.bash", "export MINE=read")
+    put(user.folder / "launcher", f"#!/bin/bash\nset -eu\n{DUMP} > before\n. {plain}/bin/activate\n{DUMP} > after")
+    steps = venv_source(shell, first), "./launcher", "deactivate"
+    *_, active, left = dumps(user, program(shell), *steps, env={"BASH_ENV": "$PWD/mine.bash"})
+    before, after = (json.loads((user.folder / name).read_text()) for name in ("before", "after"))
+    assert chosen(before) == chosen(active) and traces(after) == {} and after["CUDA_HOME"] == "/mine"
+    assert before["MINE"] == "read" and after["BASH_ENV"] == left["BASH_ENV"] == "$PWD/mine.bash"
 
 
 @pytest.mark.parametrize("prompt", ["'echo $? >> log;'", "('echo $? >> log' true)"])

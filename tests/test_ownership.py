@@ -156,7 +156,7 @@ def test_a_release_installed_after_a_kill_is_not_mixed_with_the_old_one(trainer)
 
 def test_a_failed_check_takes_back_the_wheels_too(trainer):
     prefix = trainer.folder / "venv"
-    code = '#include <stdlib.h>\n#include <string.h>\nint cudnnCnnInferVersionCheck(void) { char *home = getenv("CUDA_HOME"); return home && strstr(home, "11.8"); }'
+    code = '#include <stdlib.h>\n#include <string.h>\nint cudnnCnnInferVersionCheck(void) { char *path = getenv("LD_LIBRARY_PATH"); return path && strstr(path, "11.8"); }'
     put(site(prefix) / "nvidia/cudnn/lib/libcudnn.so.8", library("libcudnn.so.8", code))
     trainer("add", "12.4", *RUNTIME)
     before = snapshot(site(prefix))
@@ -225,7 +225,7 @@ def test_remove_all_leaves_an_unusual_venv_as_it_was(user, kind):
         os.chown(script, 1234, 1234)
     before, owner = snapshot(user.folder), script.stat().st_uid
     user("add", "11.8", *RUNTIME)
-    assert "views/11.8" in user.run("bash", "-c", "source venv/bin/activate; echo $CUDA_HOME").stdout
+    assert "views/11.8" in user.run("bash", "-c", "source venv/bin/activate; echo $LD_LIBRARY_PATH").stdout
     assert script.stat().st_uid == owner
     user("remove", "--all")
     assert snapshot(user.folder) == before and script.stat().st_uid == owner

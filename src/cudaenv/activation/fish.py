@@ -95,6 +95,7 @@ PAUSE = "functions -e _cudaenv_look\n"  # it would otherwise run at each of our 
 
 def _undo() -> str:
     body = "".join(f'    _cudaenv_set {name} "${VIEW}{suffix}"\n' for name, suffix in SETTINGS.items())
+    body += f"    _cudaenv_set {variables.BASH_ENV} {quote(variables.BASH_ENV_VALUE)}\n"
     for name, _, _ in SEARCHES:
         body += f"""\
     _cudaenv_edit {name} "${added(name)}"
@@ -153,6 +154,9 @@ def activate(prefix: Path, view: Path | None = None) -> str:
 read -l minor < {marker}
 set -gx {VIEW} {quote(f"{root}/views/")}$minor
 if status is-interactive; set -gx {SHELL} $fish_pid; end
+if test -r {quote(prefix / variables.BASH_HOOK)}
+    _cudaenv_set {variables.BASH_ENV} '' {quote(variables.BASH_ENV_VALUE)}
+end
 """
     for name, folders, extra in SEARCHES:
         folder = quote(prefix / extra)

@@ -45,6 +45,8 @@ def _conda_hook(suffix: str, verb: str = "activate") -> str:
 def _shell_hooks(prefix: Prefix, state: State) -> dict[str, str]:
     """Return the shell files that a prefix should have, by their path in it."""
     found = {RUN: sh.run_script(prefix.path, HEADER)}
+    if prefix.python or (prefix.path / "conda-meta").is_dir():  # a plain folder is never left
+        found[variables.BASH_HOOK] = HEADER + sh.bash_script_hook()
     for shell in (sh, fish):
         on, off = (f"etc/cudaenv/{verb}{shell.SUFFIX}" for verb in ("activate", "deactivate"))
         found[on] = HEADER + shell.activate(prefix.path)

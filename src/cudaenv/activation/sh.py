@@ -51,6 +51,7 @@ FUNCTIONS = ("_cudaenv_set", "_cudaenv_edit", "_cudaenv_undo", "_cudaenv_point",
 
 def _undo() -> str:
     body = "".join(f'    _cudaenv_set {name} "${{{VIEW}-}}{suffix}" ""\n' for name, suffix in SETTINGS.items())
+    body += f'    _cudaenv_set {variables.BASH_ENV} {quote(variables.BASH_ENV_VALUE)} ""\n'
     for name, _, _ in SEARCHES:
         body += f"""\
     _cudaenv_edit {name} "" "${{{added(name)}-}}"
@@ -128,7 +129,10 @@ def activate(prefix: Path, view: Path | None = None) -> str:
     if view is None:
         choose = f"""IFS= read -r {VIEW} < {marker}
 {VIEW}={quote(f"{root}/views/")}"${VIEW}"
-case $- in *i*) export {SHELL}=$$ ;; esac"""
+case $- in *i*) export {SHELL}=$$ ;; esac
+if [ -r {quote(str(prefix / variables.BASH_HOOK))} ]; then
+    _cudaenv_set {variables.BASH_ENV} "" {quote(variables.BASH_ENV_VALUE)}
+fi"""
     # conda takes only one of two entries for its env off PATH again, so its own is left to serve.
     # The body is not indented, because a quoted path may hold a line break.
     return f"""\
@@ -139,6 +143,17 @@ if [ "${{CONDA_PREFIX-}}" -ef {name} ]; then _cudaenv_enter {name} "${VIEW}" con
 else _cudaenv_enter {name} "${VIEW}"; fi
 fi
 {sh_watch.start(FUNCTIONS)}"""
+
+
+def bash_script_hook() -> str:
+    """Return what a bash script reads first in an activated env: the user's own BASH_ENV, then the watch."""
+    return f"""\
+if [[ ${{{old(variables.BASH_ENV)}-}} = {SET}?* ]]; then
+    eval "_cudaenv_file=\\"${{{old(variables.BASH_ENV)}#{SET}}}\\""  # bash expands BASH_ENV in the same way
+    if [[ -e $_cudaenv_file ]]; then . "$_cudaenv_file"; fi
+    unset _cudaenv_file
+fi
+{_functions()}{sh_watch.start(FUNCTIONS)}"""
 
 
 def run_script(prefix: Path, header: str) -> str:

@@ -18,6 +18,9 @@ from cudaenv.model.platform import PLATFORM
 PREFIX, VIEW, SWITCH = startup.PREFIX, startup.VIEW, startup.SWITCH
 UNSET, SET, SETTINGS, NVCC, old = startup.UNSET, startup.SET, startup.SETTINGS, startup.NVCC, startup.old
 SHELL = "_CUDAENV_SHELL"  # the process id of the interactive shell that follows `use`
+# A bash script reads this file first, and so can leave the env too. bash expands the value, so it holds no path.
+BASH_HOOK = "etc/cudaenv/script.bash"
+BASH_ENV, BASH_ENV_VALUE = "BASH_ENV", f"${PREFIX}/{BASH_HOOK}"
 # The variables by which venvs and conda say which env is active.
 ACTIVE_ENVS = ("VIRTUAL_ENV", "CONDA_PREFIX")
 
@@ -58,7 +61,7 @@ def added(name: str) -> str:
 def records() -> list[str]:
     """Return the names of all the variables that an activation keeps for itself."""
     lists = [search.name for search in SEARCHES]
-    return [PREFIX, VIEW, SHELL, *map(old, (*SETTINGS, *lists)), *map(added, lists)]
+    return [PREFIX, VIEW, SHELL, *map(old, (*SETTINGS, BASH_ENV, *lists)), *map(added, lists)]
 
 
 def is_site(folder: str) -> bool:
@@ -86,9 +89,10 @@ def entries(view: Path, search: Search) -> list[str]:
 def undo(environ: Mapping[str, str]) -> dict[str, str]:
     """Return `environ` without any activation. What the user has changed since then stays."""
     env = dict(environ)
-    for name, suffix in SETTINGS.items():
+    values = {name: env.get(VIEW, "") + suffix for name, suffix in SETTINGS.items()}
+    for name, value in {**values, BASH_ENV: BASH_ENV_VALUE}.items():
         before = env.get(old(name), "")
-        if before and env.get(name) == env.get(VIEW, "") + suffix:
+        if before and env.get(name) == value:
             del env[name]
             if before != UNSET:
                 env[name] = before.removeprefix(SET)
