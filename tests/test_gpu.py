@@ -62,3 +62,19 @@ def test_the_example_kernel_follows_adamw(trainer, program):
         pointers = (tensor.data_ptr() for tensor in (ours, theirs.grad, means, variances))
         assert step(*pointers, ours.numel(), number, 1e-2, 0.9, 0.999, 1e-8, 1e-2) == 0
     torch.testing.assert_close(ours, theirs.detach(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("package", "code"),
+    [
+        ("torch", "x = torch.ones(1, 1, 3, 3).cuda(); print(int(torch.nn.functional.conv2d(x, x @ x)))"),
+        ("cupy", "x = cupy.ones((3, 3)); print(int((x @ x).sum()))"),
+        ("jax", "x = jax.device_put(jax.numpy.ones((3, 3)), jax.devices('gpu')[0]); print(int((x @ x).sum()))"),
+    ],
+)
+def test_kernels_run_with_and_without_activation(trainer, package, code):
+    if not importlib.util.find_spec(package):
+        pytest.skip(f"{package} is not installed")
+    trainer("add", "--profile", "needed", "--no-optimizer", "--offline")
+    for start in (["venv/bin/python"], ["venv/etc/cudaenv/run", "python"]):
+        assert trainer.run(*start, "-c", f"import {package}; {code}").stdout == "27\n"
