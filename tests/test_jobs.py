@@ -86,6 +86,7 @@ def test_a_subshell_follows_use_and_a_wait_is_not_cut_short(both, program, shell
         assert "release 11.8" in terminal.output("(cudaenv use 11.8 -q && nvcc) | cat")
         assert "release 12.4" in terminal.output("nvcc", before=f"{{ {COMMAND} use 12.4 & }}; wait $! && cudaenv list")
         assert terminal.output("{ cudaenv use 99.9; echo $?; }") != "0\n"
+        assert "not found" not in terminal.type("cudaenv remove --all") + terminal.type("true")
 
 
 @pytest.mark.parametrize(

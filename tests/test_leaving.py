@@ -7,7 +7,7 @@ import pytest
 from tests.support.packages import put
 from tests.support.terminal import Terminal
 from tests.support.user import DUMP
-from tests.test_shells import chosen, dumps, venv_source
+from tests.test_shells import chosen, dumps, source, venv_source
 
 WATCHED = ["bash", "zsh", "fish"]
 
@@ -117,10 +117,50 @@ def test_conda_envs_and_venvs_in_any_order(user, program, conda_tools, venvs, to
     assert "/ours/" not in found[1]["PATH"]
 
 
-def test_a_toolkit_in_a_plain_folder_serves_the_next_env(user, program):
+@pytest.mark.parametrize("shell", WATCHED)
+def test_a_toolkit_in_a_plain_folder_serves_the_next_env(user, program, shell):
     user("add", "12.4", "-p", "cuda")
-    *_, active = dumps(user, program("bash"), "source cuda/etc/cudaenv/activate.sh", venv_source("bash", user.venv()))
-    assert active["CUDA_HOME"].endswith("views/12.4")
+    steps = [
+        venv_source(shell, user.venv("one")),
+        source(shell, "cuda/etc/cudaenv/activate"),
+        venv_source(shell, user.venv("two")),
+    ]
+    *_, active = dumps(user, program(shell), *steps)
+    assert active["CUDA_HOME"].endswith("views/12.4") and active["PATH"].count("views/12.4/bin") == 1
+
+
+def test_a_venvs_nvcc_gives_way_to_a_conda_env_on_top_and_to_a_toolkit_without_one(user, venvs):
+    put(user.folder / "system/nvcc", "#!/bin/sh\necho system")
+    path = f"{venvs[0]}/bin:{user.folder}/system:/usr/bin:/bin"
+    assert "release 12.4" in user.run("sh", "-c", "nvcc", env={"PATH": f"{path}:/c/bin", "CONDA_PREFIX": "/c"}).stdout
+    assert user.run("sh", "-c", "nvcc", env={"PATH": f"/c/bin:{path}", "CONDA_PREFIX": "/c"}).stdout == "system\n"
+    user("add", "11.8", "--profile", "runtime", "-p", "first")
+    user("use", "12.4", "-p", "first")
+    assert user.run("first/etc/cudaenv/run", "--cuda", "11.8", "nvcc", env={"PATH": path}).stdout == "system\n"
+
+
+def test_strict_options_and_readonly_names(user, program, venvs):
+    names = " ".join(f"{name}=1" for name in ("now", "list", "prefix", "env", "view", "folder", "code"))
+    script = f"set -eu; readonly {names}; . first/bin/activate; hash ls; . plain/bin/activate; echo $CUDA_HOME"
+    for flags in ([], ["-i"]):
+        for prompt in (None, "true"):
+            assert user.run("bash", "--norc", *flags, "-c", script, env={"PROMPT_COMMAND": prompt}).stdout == "/mine\n"
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh"])
+@pytest.mark.parametrize("envrc", [". {0}/bin/activate", "export VIRTUAL_ENV={0}; PATH_add {0}/bin"])
+def test_direnv_takes_the_shell_to_another_env_and_back(user, program, venvs, shell, envrc):
+    first, plain, _ = venvs
+    user.run(program("direnv"), "allow", put(user.folder / "inner/.envrc", envrc.format(plain)))
+    with Terminal(user, program(shell)) as terminal:
+        terminal.type(f'eval "$(direnv hook {shell})"')
+        terminal.type(terminal.activate(first))
+        shown = (
+            terminal.type("cd inner") + terminal.type('echo "$CUDA_HOME" > ../inside; cd ..') + terminal.type("true")
+        )
+        assert (user.folder / "inside").read_text() == "/mine\n" and "not found" not in shown
+        assert terminal.variables()["CUDA_HOME"].endswith("views/12.4")
+        assert terminal.variables(terminal.activate(plain))["CUDA_HOME"] == "/mine"
 
 
 @pytest.mark.parametrize("shell", ["bash", "dash", "zsh", "fish"])

@@ -289,3 +289,26 @@ def test_a_repeated_add_sees_every_file_that_it_reads(plain):
     ]:
         put(root / name, text)
         assert plain.json("add", "--profile", "needed")["cuda"] == cuda
+
+
+@pytest.mark.parametrize(
+    ("files", "cuda"),
+    [
+        ({"requirements.in": "torch==2.0.1"}, "11.7"),
+        ({"requirements.txt": "torchaudio==2.0.2"}, "11.7"),
+        ({"environment_gpu.yml": environment("pytorch-cuda=11.8")}, "11.8"),
+        ({"pdm.lock": locked("torch", "2.7.0", "marker = \"os_name == 'nt'\"") + locked("torch", "2.0.1")}, "11.7"),
+        ({"pylock.toml": f'[[packages]]\nname = "torch"\nversion = "2.5.1"\nindex = "{INDEX}/cu121"'}, "12.1"),
+        ({"Pipfile.lock": '{"_meta": {}, "default": {"torch": {"version": "==2.0.1"}}, "develop": {}}'}, "11.7"),
+        ({"uv.toml": '[pip]\ntorch-backend = "cu118"', "requirements.txt": "torch==2.5.1"}, "11.8"),
+        ({"pyproject.toml": project("torch==2.5.1") + '[tool.uv]\ntorch-backend = "auto"'}, "12.4"),
+    ],
+)
+def test_less_common_files_count_too(snapshot, files, cuda):
+    taken = snapshot(files)
+    assert chosen(taken) == cuda and any(listing.declares_any for listing in pins.read(taken))
+
+
+def test_a_keyword_in_setup_py_is_no_dependency(snapshot):
+    taken = snapshot({"setup.py": "setup(keywords=['bitsandbytes'], install_requires=['numpy'])"})
+    assert pins.optimizer_pin(pins.read(taken)) is None

@@ -211,3 +211,12 @@ def test_quick_commands_parse_no_dependencies(homed, words):
     imports = below(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "cudaenv.cli.main" in imports
     assert not [name for name in ("yaml", "packaging", "tomlkit") if name in imports]
+
+
+def test_another_projects_env_is_not_taken_for_a_project_that_makes_its_own(homed):
+    put(homed.folder / "uv.lock", "")
+    loose, others = homed.venv("../loose").resolve(), homed.venv("../other/.venv").resolve()
+    put(others.with_name("pyproject.toml"), PROJECT)
+    assert prefix_of(homed, VIRTUAL_ENV=loose) == loose
+    error = homed.error("add", "12.4", *LINKS_ONLY, env={"VIRTUAL_ENV": others})
+    assert str(others.parent) in error["message"] and "uv sync" in error["hint"]

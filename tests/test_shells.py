@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 
@@ -155,6 +156,19 @@ def test_a_moved_project_runs_at_once_and_sync_mends_its_hooks(user, server, pro
     user("sync", "-p", "new/venv")
     assert "/new/venv/" in dumps(user, program("dash"), "source new/venv/etc/cudaenv/activate.sh")[1]["CUDA_HOME"]
     assert server.requests == []
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_a_copied_env_activates_itself_and_not_the_original(user, program, shell):
+    original, copy = user.venv("one/venv"), user.folder / "two/venv"
+    user("add", "11.8", "-p", original)
+    shutil.copytree(original.parent, copy.parent, symlinks=True)
+    for script in copy.glob("bin/activate*"):  # as in a relocatable venv, it knows its own place
+        script.write_text(re.sub(rf"(VIRTUAL_ENV[= ]['\"]?){original}", rf"\g<1>{copy}", script.read_text()))
+    ways = [venv_source(shell, copy), *[source(shell, "two/venv/etc/cudaenv/activate")] * (shell != "dash")]
+    for way in ways:
+        _, active = dumps(user, program(shell), way)
+        assert str(copy) in active["CUDA_HOME"] and "/one/" not in "".join(chosen(active).values())
 
 
 @pytest.mark.parametrize("name", ["env", "my env $x [é]"])

@@ -66,9 +66,14 @@ function _cudaenv_look {EVENTS} --on-event fish_preexec --on-signal URG
         end
         if set -q front[1]; break; end
     end
-    if set -q front[1]; and test -n "$prefix"; and test (builtin realpath -- $front) != (builtin realpath -- $prefix)
-        if test -e "$prefix/bin/python3"; or test -e "$prefix/conda-meta"; set prefix ''; end
-    end 2>/dev/null
+    if test -e "$prefix/bin/python3"; or test -e "$prefix/conda-meta"
+        if test -n "$prefix"; and set -q front[1]; and test (builtin realpath $front) != (builtin realpath $prefix)
+            set prefix ''
+        end 2>/dev/null
+    else if test -n "$prefix"; and test "$_cudaenv_venv" != "$VIRTUAL_ENV"; and not contains -- ${VIEW}/bin $PATH
+        set -gx PATH ${VIEW}/bin $PATH
+    end
+    set -g _cudaenv_venv "$VIRTUAL_ENV"
     if test -z "$prefix"; or not test -e "$prefix/etc/cudaenv/activate.fish"
         _cudaenv_undo
         set -l hooked
@@ -77,7 +82,7 @@ function _cudaenv_look {EVENTS} --on-event fish_preexec --on-signal URG
         end
         if set -q front[1]; and contains -- $front $hooked
             source "$front/etc/cudaenv/activate.fish"
-        else if not set -q hooked[1]
+        else if not set -q hooked[1]; and not set -q {variables.DIRENV}
             functions -e FUNCTIONS
         end
     else if test "${SHELL}" = $fish_pid
@@ -131,7 +136,7 @@ def _point() -> str:
 
 
 def _watch() -> str:
-    return WATCH.replace("FUNCTIONS", FUNCTIONS) + "true\n"
+    return WATCH.replace("FUNCTIONS", FUNCTIONS) + 'set -g _cudaenv_venv "$VIRTUAL_ENV"\ntrue\n'
 
 
 def deactivate() -> str:
@@ -139,43 +144,50 @@ def deactivate() -> str:
 
 
 def deactivate_for_conda(prefix: Path) -> str:
-    undo = f'if test "${PREFIX}" = {quote(prefix)}; _cudaenv_undo; end\n'
+    undo = f'if contains -- "${PREFIX}" {quote(prefix)} $CONDA_PREFIX; _cudaenv_undo; end\n'
     return PAUSE + HELPERS + _undo() + _point() + undo + _watch()
 
 
 def activate(prefix: Path, view: Path | None = None) -> str:
-    root = prefix / "opt/cudaenv"
-    marker = quote(f"{view or root / 'current'}/version")
-    body = f"set -gx {PREFIX} {quote(prefix)}\n"
-    if view:
-        body += f"set -gx {VIEW} {quote(view)}\n"
-    else:
-        body += f"""\
-read -l minor < {marker}
-set -gx {VIEW} {quote(f"{root}/views/")}$minor
-if status is-interactive; set -gx {SHELL} $fish_pid; end
-if test -r {quote(prefix / variables.BASH_HOOK)}
-    _cudaenv_set {variables.BASH_ENV} '' {quote(variables.BASH_ENV_VALUE)}
-end
+    choose, follow = f"set -l view {quote(view or '')}\n", ""
+    if view is None:
+        choose = """\
+set -l here (builtin realpath -- (status dirname | string collect)/../.. | string collect)
+if test -d "$here/opt/cudaenv"; and not contains -- $here (builtin realpath -- $prefix | string collect)
+    set prefix $here
+end 2>/dev/null
+set -l view none
+if test -r $prefix/opt/cudaenv/current/version; read view < $prefix/opt/cudaenv/current/version; end
+set view $prefix/opt/cudaenv/views/$view
 """
+        follow = f"""\
+    if status is-interactive; set -gx {SHELL} $fish_pid; end
+    if test -r $prefix/{variables.BASH_HOOK}
+        _cudaenv_set {variables.BASH_ENV} '' {quote(variables.BASH_ENV_VALUE)}
+    end
+"""
+    body = f"    set -gx {PREFIX} $prefix\n    set -gx {VIEW} $view\n{follow}"
     for name, folders, extra in SEARCHES:
-        folder = quote(prefix / extra)
-        unless_conda = "" if os.path.isabs(extra) else f'; and test "$CONDA_PREFIX" != {quote(prefix)}'
+        folder, unless_conda = f"$prefix/{extra}", '; and test "$CONDA_PREFIX" != $prefix'
+        if os.path.isabs(extra):
+            folder, unless_conda = quote(extra), ""
         body += f"""\
-if set -q {name}; set -gx {old(name)} {SET}; else; set -gx {old(name)} {UNSET}; end
-if test -z "${name}"; set -gx {name}; end
-if test -d {folder}; and test "${name}[1]" != {folder}{unless_conda}
-    set -gx {added(name)} {folder}
-    set -gx {name} {folder} ${name}
-end
-set -gx {name} ${VIEW}/{folders[0]} ${name}
+    if set -q {name}; set -gx {old(name)} {SET}; else; set -gx {old(name)} {UNSET}; end
+    if test -z "${name}"; set -gx {name}; end
+    if test -d {folder}; and test "${name}[1]" != {folder}{unless_conda}
+        set -gx {added(name)} {folder}
+        set -gx {name} {folder} ${name}
+    end
+    set -gx {name} $view/{folders[0]} ${name}
 """
-    enter = f"_cudaenv_undo\nif test -r {marker}\n{body}_cudaenv_point ${VIEW}\nend\n"
+    enter = f"_cudaenv_undo\nset -l prefix {quote(prefix)}\n{choose}"
+    enter += f"if test -r $view/version\n{body}    _cudaenv_point $view\nend\n"
     return PAUSE + HELPERS + _undo() + _point() + enter + _watch()
 
 
-def source(path: Path) -> str:
-    return f"if test -r {quote(path)}; source {quote(path)}; end\n"
+def source(variable: str, prefix: Path, name: str) -> str:
+    own, usual = f'"${variable}/{name}"', quote(prefix / name)
+    return f"if test -r {own}; source {own}; else if test -r {usual}; source {usual}; end\n"
 
 
 def resume_conda(hook: str) -> str:

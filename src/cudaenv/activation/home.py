@@ -21,17 +21,24 @@ WRAPPER = """\
 view=$(readlink -f -- "$0")
 view=${{view%/bin/nvcc}}
 root=${{view%/views/*}}
-# Called through a venv's link, which leads to the selected toolkit: give way to the one that the caller has.
+# Called through a venv's link, which leads to the selected toolkit. A caller that has another toolkit keeps it.
 if [ -L "$0" ] && [ "${{0%/*}}/../opt/cudaenv" -ef "$root" ]; then
-    given=${{{VIEW}:-${{CUDA_HOME-}}}}
-    if [ "${{given%/views/*}}" -ef "$root" ] && [ -e "$given/bin/nvcc" ]; then exec "$given/bin/nvcc" "$@"; fi
-    if [ "${{{SWITCH}-}}" = 0 ]; then
-        rest=$PATH:
-        while [ -n "$rest" ]; do
-            other=${{rest%%:*}}/nvcc rest=${{rest#*:}}
-            if [ -x "$other" ] && ! [ "$other" -ef "$0" ]; then exec "$other" "$@"; fi
-        done
+    given=${{{VIEW}:-${{CUDA_HOME-}}}} is_wanted=${{{SWITCH}-1}} rest=$PATH: is_behind=
+    if [ "${{given%/views/*}}" -ef "$root" ]; then
+        if [ -e "$given/bin/nvcc" ]; then exec "$given/bin/nvcc" "$@"; fi
+        is_wanted=0
     fi
+    # So does one that has entered a conda env since. It gets the nvcc that comes after the link on PATH.
+    while [ -n "$rest" ]; do
+        folder=${{rest%%:*}} rest=${{rest#*:}}
+        if [ "$folder/nvcc" -ef "$0" ]; then
+            if [ -n "$is_behind" ]; then is_wanted=0; fi
+            if [ "$is_wanted" != 0 ]; then break; fi
+        elif [ "$is_wanted" = 0 ] && [ -x "$folder/nvcc" ]; then exec "$folder/nvcc" "$@"
+        elif [ "$folder" = "${{CONDA_PREFIX-}}/bin" ] && [ -n "${{CONDA_PREFIX-}}" ]; then is_behind=yes
+        fi
+    done
+    if [ "$is_wanted" = 0 ]; then echo "nvcc: not found, except in a toolkit that is not active" >&2; exit 127; fi
 fi
 # nvcc pastes its own path into shell commands. A descriptor names the folder without the signs that break those.
 case $root in *[\\$\\"\\`\\\\]*) exec 9<"$root"; root=/proc/self/fd/9 ;; esac

@@ -53,7 +53,7 @@ def _shell_hooks(prefix: Prefix, state: State) -> dict[str, str]:
         found[off] = HEADER + shell.deactivate()
         if not prefix.is_venv:
             for verb, code in (
-                ("activate", shell.source(prefix.path / on)),
+                ("activate", shell.source("CONDA_PREFIX", prefix.path, on)),
                 ("deactivate", shell.deactivate_for_conda(prefix.path)),
             ):
                 name = _free_name(prefix, state, _conda_hook(shell.SUFFIX, verb), HEADER + code)
@@ -136,13 +136,16 @@ def venv_scripts(prefix: Prefix) -> dict[str, bytes]:
     found = {}
     for shell in (sh, fish) if prefix.is_venv else ():
         if (script := prefix.path / shell.VENV_SCRIPT).is_file():
-            on, off = (prefix.path / f"etc/cudaenv/{verb}{shell.SUFFIX}" for verb in ("activate", "deactivate"))
+            on, off = (
+                shell.source("VIRTUAL_ENV", prefix.path, f"etc/cudaenv/{verb}{shell.SUFFIX}")
+                for verb in ("activate", "deactivate")
+            )
             present = script.read_bytes()
             text = without_blocks(present)
             if start := re.search(shell.VENV_FUNCTION, text, re.MULTILINE):  # sh cannot wrap a function
-                leave = _block(shell.source(off) + shell.resume_conda(_conda_hook(shell.SUFFIX)))
+                leave = _block(off + shell.resume_conda(_conda_hook(shell.SUFFIX)))
                 text = text[: start.end()] + leave + text[start.end() :]
-            if (text := text + _block(shell.source(on))) != present:
+            if (text := text + _block(on)) != present:
                 found[shell.VENV_SCRIPT] = text
     return found
 

@@ -20,9 +20,10 @@ UNSET, SET, SETTINGS, NVCC, old = startup.UNSET, startup.SET, startup.SETTINGS, 
 SHELL = "_CUDAENV_SHELL"  # the process id of the interactive shell that follows `use`
 # A bash script reads this file first, and so can leave the env too. bash expands the value, so it holds no path.
 BASH_HOOK = "etc/cudaenv/script.bash"
-BASH_ENV, BASH_ENV_VALUE = "BASH_ENV", f"${PREFIX}/{BASH_HOOK}"
+BASH_ENV, BASH_ENV_VALUE = "BASH_ENV", f"${{{PREFIX}-}}/{BASH_HOOK}"
 # The variables by which venvs and conda say which env is active.
 ACTIVE_ENVS = ("VIRTUAL_ENV", "CONDA_PREFIX")
+DIRENV = "DIRENV_DIR"  # while this is set, direnv will put earlier variables back, so a shell keeps watching
 
 # In search order; `links` says what each holds.
 LINK_FOLDERS = ("run/1-torch", "run/2-torch-lib", "run/3-wheels-shared", "run/4-wheels", "run/5-toolkit")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cudaenv.probe.project_files import has_any, is_env
-from cudaenv.probe.project_root import trainer_in
+from cudaenv.probe.project_root import DEPENDENCY_FILES, ROOT_FILES, trainer_in
 from cudaenv.project import pixi, poetry, trainers
 
 
@@ -49,6 +49,12 @@ def setup_command(folder: Path) -> str:
     if poetry.is_project(folder):
         return "poetry install"
     return "uv sync" if has_any(folder, "uv.lock") else ""
+
+
+def project_of(env: Path) -> Path | None:
+    """Return the project whose folder holds `env`, if there is one."""
+    folder = env.parents[2] if env.match(".pixi/envs/*") else env.parent
+    return folder if has_any(folder, *ROOT_FILES, *DEPENDENCY_FILES) and folder != Path.home() else None
 
 
 def _by_name(folder: Path) -> list[Path]:

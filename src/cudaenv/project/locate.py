@@ -62,14 +62,19 @@ def _implied(working_folder: Path) -> Path:
         names = [_shown(path) for path in found]
         message = f"this project has several envs: {', '.join(names)}"
         raise CudaenvError("ambiguous-prefix", message, f"name the one that you use: --prefix {names[0]}")
-    if env := found[0] if found else active:
-        return env
+    if found:
+        return found[0]
+    command = envs.setup_command(folder)
+    owner = envs.project_of(active) if active and command else None
+    if active and (owner is None or folder.resolve().is_relative_to(owner.resolve())):
+        return active
     hint = "name one with --prefix DIR (it is made if absent), or activate one; conda's base is never taken unasked"
-    if command := envs.setup_command(folder):
+    if command:
         name = project_root.trainer_in(folder)["name"] or "the project"
         hint = f"let {name} make its env first (`{command}`), or {hint}"
     where = "this folder" if folder == working_folder else folder
-    raise CudaenvError("no-prefix", f"found no env in {where}, and none is active", hint)
+    others = f"the active one belongs to {owner}" if owner else "none is active"
+    raise CudaenvError("no-prefix", f"found no env in {where}, and {others}", hint)
 
 
 def _warn_of_similar_env(missing: Path) -> None:

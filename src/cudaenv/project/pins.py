@@ -22,9 +22,13 @@ OPTIMIZER = "bitsandbytes"
 READERS: dict[str, Reader] = {
     "uv.lock": locks.read_uv,
     "poetry.lock": locks.read_poetry,
+    "pdm.lock": locks.read_standard,
+    "pylock.toml": locks.read_standard,
+    "Pipfile.lock": locks.read_pipenv,
     "pixi.lock": conda.read_pixi_lock,
     "pixi.toml": conda.read_pixi_manifest,
     "pyproject.toml": pyproject.read,
+    "uv.toml": pyproject.read_uv_settings,
     "Pipfile": pyproject.read_pipfile,
     "setup.cfg": pip.read_setup_cfg,
     "setup.py": pip.read_setup_py,

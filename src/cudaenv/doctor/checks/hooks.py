@@ -34,10 +34,8 @@ def lost(inspection: Inspection) -> list[str]:
         return []
     minor, prefix = inspection.view.name, inspection.prefix
     if _is_from_earlier_release(inspection):
-        names = [
-            *hooks.venv_scripts(prefix),
-            *(name for name in inspection.state["files"] if not (prefix.path / name).exists()),
-        ]
+        names = [name for name in hooks.venv_scripts(prefix) if name not in hooks.scripts_with_blocks(prefix)]
+        names += [name for name in inspection.state["files"] if not (prefix.path / name).exists()]
     else:
         names = _to_renew(inspection)
     found = [f"{name} is missing, or was rewritten" for name in names]

@@ -1,7 +1,8 @@
-"""uv.lock and poetry.lock. Each holds the packages of every platform."""
+"""The lock files of uv, poetry, PDM and pipenv, and pylock.toml. Each holds the packages of every platform."""
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,8 +39,24 @@ def read_poetry(listing: Listing, path: Path) -> None:
             listing.add(plain(package["name"], f"=={package['version']}", str(origin)))
 
 
-def _packages(listing: Listing, path: Path) -> list[dict[str, Any]]:
-    packages = list(recipes.parse_toml(listing.read(path)).get("package", []))
+def read_standard(listing: Listing, path: Path) -> None:
+    """Read pylock.toml, or pdm.lock, which differs only in the name of its list."""
+    for package in _packages(listing, path, "package" if path.name == "pdm.lock" else "packages"):
+        if listing.applies(package.get("marker")):
+            listing.add(plain(package["name"], f"=={package.get('version')}", str(package.get("index", ""))))
+
+
+def read_pipenv(listing: Listing, path: Path) -> None:
+    content = json.loads(listing.read(path) or "{}")
+    indexes = {source["name"]: source["url"] for source in table(content, "_meta").get("sources", [])}
+    for group in content.keys() - {"_meta"}:
+        for name, entry in content[group].items():
+            if listing.applies(entry.get("markers")):
+                listing.add(plain(name, entry.get("version", ""), indexes.get(entry.get("index"), "")))
+
+
+def _packages(listing: Listing, path: Path, key: str = "package") -> list[dict[str, Any]]:
+    packages = list(recipes.parse_toml(listing.read(path)).get(key, []))
     listing.declares_any = path.exists()  # syncing to a lock removes whatever it does not list
     return packages
 

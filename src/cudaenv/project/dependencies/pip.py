@@ -13,6 +13,7 @@ OPTION = re.compile(
     r"""[\s=]*("[^"]*"|'[^']*'|\S+)"""
 )
 INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
+DESCRIBING_ARGUMENTS = ("name", "keywords", "description", "packages", "py_modules")  # of setup()
 CLAUSE = r"(?:==|>=|<=|~=|!=|<|>)\s*\d+(?:\.\d+)*(?:\.\*|\.post\d+)?(?:\+[\w.]+)?"
 
 
@@ -64,8 +65,11 @@ def read_setup_py(listing: Listing, path: Path) -> None:
     import ast
 
     if "install_requires" in (text := listing.read(path)):
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        nodes = list(ast.walk(ast.parse(text)))
+        describing = (node for node in nodes if isinstance(node, ast.keyword) and node.arg in DESCRIBING_ARGUMENTS)
+        skipped = {inner for node in describing for inner in ast.walk(node)}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in skipped:
                 listing.add(listing.parse(node.value))
 
 

@@ -21,6 +21,7 @@ Table = dict[str, Any]
 def read(listing: Listing, path: Path) -> None:
     content = recipes.parse_toml(listing.read(path))
     uv = table(content, "tool", "uv")
+    _add_torch_backend(listing, uv)
     _add_project(listing, path.parent, content, uv)
     for member in project_root.workspace_members(path.parent):
         own = recipes.parse_toml(listing.read(member / path.name))
@@ -35,6 +36,16 @@ def read(listing: Listing, path: Path) -> None:
         from cudaenv.project.dependencies import conda
 
         conda.add_pixi_manifest(listing, pixi)
+
+
+def read_uv_settings(listing: Listing, path: Path) -> None:
+    _add_torch_backend(listing, recipes.parse_toml(listing.read(path)))
+
+
+def _add_torch_backend(listing: Listing, uv: Table) -> None:
+    """Add the PyTorch index that uv is told to use. Its setting is the last part of that index's address."""
+    if backend := table(uv, "pip").get("torch-backend") or uv.get("torch-backend"):
+        listing.indexes.append(str(backend))
 
 
 def read_pipfile(listing: Listing, path: Path) -> None:
