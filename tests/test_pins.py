@@ -295,6 +295,9 @@ def test_a_repeated_add_sees_every_file_that_it_reads(plain):
     ("files", "cuda"),
     [
         ({"requirements.in": "torch==2.0.1"}, "11.7"),
+        ({"requirements.txt": "vllm==0.5.4"}, "12.1"),
+        ({"requirements.txt": "cuda-python==11.8.3"}, "11.8"),
+        ({"requirements.txt": "nvidia-dali-cuda110"}, "11.8"),
         ({"requirements.txt": "torchaudio==2.0.2"}, "11.7"),
         ({"environment_gpu.yml": environment("pytorch-cuda=11.8")}, "11.8"),
         ({"pdm.lock": locked("torch", "2.7.0", "marker = \"os_name == 'nt'\"") + locked("torch", "2.0.1")}, "11.7"),

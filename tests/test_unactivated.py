@@ -108,6 +108,31 @@ def test_a_packages_own_libraries_are_followed(user, prefix):
     )
 
 
+def test_a_folder_of_plugins_is_followed(user, prefix):
+    put(
+        site(prefix) / "codec/extensions/libjpeg.so.0",
+        library("", "", str(supply(user.folder / "sdk/libnvjpeg.so.12", "sdk"))),
+    )
+    extension(site(prefix) / "codec", "core", 'dlopen("", 1) ? 0 : 0')
+    assert said(user, "import codec.core; print('libnvjpeg' in open('/proc/self/maps').read())") == "True"
+
+
+def test_cffi_and_find_library(user, real_variables, prefix):
+    user.run(*UV, "pip", "install", "--python", prefix, "cffi", env=real_variables)
+    code = "import cffi, ctypes.util; ffi = cffi.FFI(); ffi.cdef('char *origin();'); ffi.dlopen(None)\n"
+    code += "print(ffi.string(ffi.dlopen('libcurand.so.10').origin()), *map(ctypes.util.find_library, ['nvjpeg', 'c', 'no']))"
+    assert said(user, code) == "b'toolkit 12' libnvjpeg.so.12 libc.so.6 None"
+
+
+def test_numbas_compiler_library_is_the_toolkits_unless_the_env_has_one(real):
+    prefix = real.venv()
+    real("add", "12.4")
+    code = "import ctypes; ctypes.CDLL('libnvvm.so.4'); print({l.split()[-1] for l in open('/proc/self/maps') if 'libnvvm' in l})"
+    assert "toolkits/12.4" in said(real, code)
+    put(site(prefix) / "nvidia/cuda_nvcc/nvvm/lib64/libnvvm.so", library("libnvvm.so.4"))
+    assert "nvidia/cuda_nvcc" in said(real, code) and "toolkits" not in said(real, code)
+
+
 def test_what_the_user_sets_after_activating_wins(user, prefix):
     script = (
         '. venv/bin/activate; export CUDA_HOME=/mine PATH="$PWD/sdk:$PATH" LD_LIBRARY_PATH="$PWD/sdk"; python probe.py'

@@ -14,6 +14,7 @@ Those are made for the env's own site-packages. `further_sites` lets activation 
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from cudaenv.model.platform import PLATFORM
 from cudaenv.model.prefix import Prefix
 from cudaenv.probe import copies
 from cudaenv.probe.python import Env
+from cudaenv.system import files
 
 FIRST_SHARED_WHEELS = 13
 RUNTIME = "libcudart.so"
@@ -60,15 +62,15 @@ def folders(env_libraries: EnvLibraries, toolkit: Path, major: int) -> dict[str,
         fitting = (known[name] for name in sorted(sonames) if of_major in known[name].majors and "builtins" not in name)
         return {library.plain: library.soname for library in fitting}
 
-    def links(files: dict[str, Path], plain: dict[str, str]) -> dict[str, str]:
-        found = {name: str(path) for name, path in files.items()}
+    def links(paths: dict[str, Path], plain: dict[str, str]) -> dict[str, str]:
+        found = {name: str(path) for name, path in paths.items()}
         found.update({name: found[soname] for name, soname in plain.items() if soname in found})
         return found
 
-    def companions(files: dict[str, Path]) -> dict[str, Path]:
+    def companions(paths: dict[str, Path]) -> dict[str, Path]:
         # A library looks for these beside the name it was opened by, which is the link's.
-        places = {(path.parent, known[name].beside) for name, path in files.items() if known[name].beside}
-        return {**{path.name: path for folder, pattern in sorted(places) for path in folder.glob(pattern)}, **files}
+        places = {(path.parent, known[name].beside) for name, path in paths.items() if known[name].beside}
+        return {**{path.name: path for folder, pattern in sorted(places) for path in folder.glob(pattern)}, **paths}
 
     pinned: dict[str, str] = {}
     if env and env.torch:
@@ -103,7 +105,22 @@ def folders(env_libraries: EnvLibraries, toolkit: Path, major: int) -> dict[str,
     rest = links(companions(last), plain)
     if runtime and RUNTIME not in pinned:
         rest[RUNTIME] = str({**last, **own}[runtime])
-    return dict(zip(LINK_FOLDERS, [pinned, *(links(paths, plain) for paths in expected), rest], strict=True))
+    found = dict(zip(LINK_FOLDERS, [pinned, *(links(paths, plain) for paths in expected), rest], strict=True))
+    for folder, named in _nvvm_links(env, toolkit, major).items():
+        found[folder].update(named)
+    return found
+
+
+def _nvvm_links(env: Env | None, toolkit: Path, major: int) -> dict[str, dict[str, str]]:
+    """Return links to the compiler library that numba opens. Its soname is the same in every CUDA release."""
+    own = toolkit / "nvvm/lib64"
+    names = [name for name in files.listdir(own) if re.fullmatch(r"libnvvm\.so(\.\d+)?", name)]
+    found = {LINK_FOLDERS[-1]: {name: str(own / name) for name in names}}
+    if env and names:
+        shared = f"{env.site}/nvidia/cu{max(major, FIRST_SHARED_WHEELS)}/lib"
+        found[LINK_FOLDERS[2]] = dict.fromkeys(names, f"{shared}/{names[-1]}")
+        found[LINK_FOLDERS[3]] = dict.fromkeys(names, f"{env.site}/nvidia/cuda_nvcc/nvvm/lib64/libnvvm.so")
+    return found
 
 
 def further_sites(prefix: Prefix, env: Env | None) -> dict[str, str]:

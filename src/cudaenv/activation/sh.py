@@ -71,14 +71,14 @@ def run_script(prefix: Path, header: str) -> str:
     """Return `cudaenv run` as a script. dash would drop exported functions, such as Lmod's, so it prefers bash."""
     return f"""\
 #!{"/bin/bash -p" if os.path.exists("/bin/bash") else "/bin/sh"}
-{header}# Usage: run [--cuda MAJOR.MINOR] [--] COMMAND...
-{sh_functions.everything()}_ce_prefix={quote(str(prefix))} _ce_view=current
+{header}{sh_functions.everything()}_ce_prefix={quote(str(prefix))} _ce_view=current
 case "$0" in */*) _ce_beside="${{0%/*}}/../.." ;; *) _ce_beside=../.. ;; esac
 # The prefix may have been moved, copied, or mounted elsewhere.
 if [ "$0" -ef "$_ce_beside/etc/cudaenv/run" ] && ! [ "$_ce_beside" -ef "$_ce_prefix" ]; then
     _ce_prefix="$(CDPATH='' cd -P -- "$_ce_beside" && pwd)"
 fi
 case "${{1-}}" in
+    -h | --help) printf '%s\\n' "usage: $0 [--cuda MAJOR.MINOR] [--] COMMAND..."; exit 0 ;;
     --cuda) _ce_view="views/${{2-}}"; shift; shift "$(($# > 0))" ;;
     --cuda=*) _ce_view="views/${{1#*=}}"; shift ;;
 esac

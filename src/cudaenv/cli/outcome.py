@@ -82,8 +82,12 @@ def lines(outcome: Outcome) -> list[str]:
     if outcome["changed"] and not outcome["dry_run"]:
         is_env = any(os.path.exists(f"{outcome['prefix']}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
         script = shlex.quote(f"{short(outcome['prefix'])}/etc/cudaenv/activate.sh")
+        how = f"{'activate the env again' if is_env else f'source {script}'}, or `cudaenv run -- CMD`"
+        has_python = os.path.exists(f"{outcome['prefix']}/opt/cudaenv/startup.py")
         found.append(
-            f"To use it: {'activate the env again' if is_env else f'source {script}'}, or `cudaenv run -- CMD`"
+            f"The env's Python has it from its next start. For other programs: {how}"
+            if has_python
+            else f"To use it: {how}"
         )
     return found
 

@@ -16,6 +16,7 @@ from typing import Any
 HEADER, SECTION, TAG = struct.Struct("<40xQ12xHH"), struct.Struct("<II16xQQI20x"), struct.Struct("<qQ")
 SHT_DYNAMIC, DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH = 6, 1, 14, 15, 29
 LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,60}\.so(?:\.\d+)*")
+PLUGIN_FOLDERS = ("backends", "extensions", "plugins")
 CHUNK, LONGEST_NAME = 1 << 20, 100
 
 seen: set[str] = set()  # the files and the names that have been dealt with
@@ -59,12 +60,22 @@ class Binary:
                     found.update(LIBRARY_NAME.findall(os.pread(file.fileno(), length, start)))
         return sorted(name.decode() for name in found)
 
+    def plugins(self) -> list[str]:
+        """Return the libraries in a folder of plugins beside it, if it can open any."""
+        found = []
+        for name in PLUGIN_FOLDERS if self.constants else ():
+            if os.path.isdir(folder := f"{os.path.dirname(self.path)}/{name}"):
+                found += [f"{name}/{plugin}" for plugin in sorted(os.listdir(folder)) if ".so" in plugin]
+        return found
+
 
 def first_in(folders: list[str], name: str) -> str:
     return next(filter(os.path.isfile, (f"{folder}/{name}" for folder in folders if folder)), "")
 
 
 def read_view(view: str) -> None:
+    if links:
+        return
     for name in sorted(os.listdir(f"{view}/run")):
         folder = f"{view}/run/{name}"
         wheels = sorted(os.listdir(f"{folder}/nvidia")) if os.path.isdir(f"{folder}/nvidia") else []
@@ -100,7 +111,7 @@ class Preloads:
         opened = next((names for end, names in opened_by.items() if plain_path.endswith(end)), None)
         if opened is None:
             is_nvidias = binary.soname in links or is_from_view  # these are large, and the table has what they open
-            opened = [] if is_nvidias else binary.named_libraries()
+            opened = [] if is_nvidias else binary.named_libraries() + binary.plugins()
         for name in opened:
             self.ask(name, folders if name in links else [*folders, os.path.dirname(path)], is_linked=False)
         return binary.soname
@@ -147,11 +158,37 @@ def dlopen(name: str, mode: int = 0) -> bool:
 
 def prepare(hook: Any, library: Any) -> None:
     """Load what `library`, a path or a bare name, will need."""
-    if not links:
-        read_view(hook.view)
+    read_view(hook.view)
     name, preloads = os.fsdecode(library), Preloads(hook)
     if "/" not in name:
         preloads.ask(name, [], is_linked=True)
     elif os.path.realpath(name) not in seen:
         preloads.follow(os.path.abspath(name), [])
     preloads.load()
+
+
+def with_find_library(hook: Any, name: str, path: Any) -> Any:
+    """Return a module spec for ctypes.util, whose find_library then also knows the links, as it does when activated."""
+    from importlib.machinery import PathFinder
+
+    spec: Any = PathFinder.find_spec(name, path)
+    execute = spec.loader.exec_module
+
+    def exec_module(module: Any) -> None:
+        execute(module)
+        search = module.find_library
+
+        def find_library(name: str) -> Any:
+            return search(name) or hook.call("libraries", "soname_of", name)
+
+        module.find_library = find_library
+
+    spec.loader.exec_module = exec_module
+    return spec
+
+
+def soname_of(hook: Any, name: str) -> str | None:
+    """Return the soname of the CUDA library that the linker would call `name`, such as "cublas"."""
+    read_view(hook.view)
+    path = first_in(links.get(f"lib{name}.so", []), f"lib{name}.so")
+    return Binary(path).soname if path else None

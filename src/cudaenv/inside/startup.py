@@ -2,7 +2,7 @@
 
 It gives the process the toolkit's variables, and then waits. The two other scripts are loaded only when needed:
 
-- `libraries.py`, before a package's binary is loaded, and for `ctypes`;
+- `libraries.py`, before a package's binary is loaded, and for ctypes and cffi;
 - `placement.py`, when bitsandbytes' loader is imported.
 
 Python compiles this file at each start, so it is short and imports nothing new.
@@ -58,6 +58,7 @@ class CudaenvHook:
             programs, path = self.view + "/bin", env.get("PATH", os.defpath)
             if os.path.isdir(programs) and not path.startswith(programs + ":"):
                 env["PATH"] = f"{programs}:{path}" if path else programs
+        self.preloads = f"{self.view}/run/" not in self.library_path  # else the loader searches the links itself
         # Other processes cannot see os.environ, so this descriptor tells `cudaenv remove` that the toolkit is in use.
         if (descriptor := os.open(self.view, os.O_PATH)) < 3:
             os.close(descriptor)  # a standard stream is closed, and its number is not ours to take
@@ -74,26 +75,34 @@ class CudaenvHook:
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        if f"{self.view}/run/" in self.library_path:
-            return  # the loader searches the links itself
+        if not self.preloads:
+            return
         load = _imp.create_dynamic
 
         def create_dynamic(spec: "Any", *rest: "Any") -> "Any":
             if "/lib-dynload/" not in str(spec.origin):
                 self.call("libraries", "prepare", spec.origin)
-            return load(spec, *rest)
+            module = load(spec, *rest)
+            if spec.name == "_cffi_backend" and hasattr(module, "load_library"):
+                self.watch(module, "load_library")
+            return module
 
         _imp.create_dynamic = create_dynamic
         if "ctypes" in sys.modules:
             self.watch_ctypes()
 
     def watch_ctypes(self) -> None:
-        owner: Any = sys.modules.get("ctypes") or __import__("_ctypes")
-        name = "_dlopen" if "ctypes" in sys.modules else "dlopen"
+        if "ctypes" in sys.modules:
+            self.watch(sys.modules["ctypes"], "_dlopen")
+        else:
+            self.watch(__import__("_ctypes"), "dlopen")
+
+    def watch(self, owner: "Any", name: str) -> None:
+        """Make a function that opens a library prepare for it first."""
         load = getattr(owner, name)
 
         def dlopen(library: "Any", *mode: int) -> "Any":
-            if library and not (mode and mode[0] & os.RTLD_NOLOAD):
+            if isinstance(library, (str, bytes, os.PathLike)) and not (mode and mode[0] & os.RTLD_NOLOAD):
                 self.call("libraries", "prepare", library)
             return load(library, *mode)
 
@@ -103,7 +112,9 @@ class CudaenvHook:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name == "bitsandbytes.cextension":
             return self.call("placement", "before_loader", name, path)
-        if name == "ctypes" and f"{self.view}/run/" not in self.library_path:
+        if name == "ctypes.util" and self.preloads:
+            return self.call("libraries", "with_find_library", name, path)
+        if name == "ctypes" and self.preloads:
             try:  # noqa: SIM105
                 self.watch_ctypes()
             except ImportError:

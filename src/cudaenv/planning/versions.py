@@ -63,6 +63,8 @@ def candidates(version: Version, snapshot: Snapshot) -> list[Version]:
     minors = left or [minor for minor in releases.known() if minor[: len(version)] == version] or [(*version, 0)]
     if len(minors) > 1:
         minors = sorted(minors, key=lambda minor: _rank(minor, snapshot.machine), reverse=True)
+    if not (left or version):
+        reason = "this driver and GPU, since neither the project nor the env says which it needs"
     if reason:
         events.listener.note(f"Taking CUDA {dotted(minors[0])}, for {reason}")
     return minors

@@ -116,8 +116,9 @@ def _clues(packages: list[Dependency], place: str) -> Iterator[Clue]:
                 yield Clue(minors, f"{package.name} in {place}")
     for package in packages:
         build = package.origin if "/" not in package.origin else ""
-        minors = _tagged(" ".join([package.name, *package.extras, package.exact_version, build]))
-        if not minors and not package.is_conda and (table := known["pypi"].get(package.name)):
+        table = None if package.is_conda else known["pypi"].get(package.name)
+        minors = _tagged(" ".join(["" if table else package.name, *package.extras, package.exact_version, build]))
+        if not minors and table:
             allowed = _allowed(package.specifier, table)
             minors = sorted({minor for release in allowed for minor in _on_pypi(release, table)})
         if minors:
