@@ -134,7 +134,7 @@ def test_the_start_up_hook_serves_cudnn_and_never_raises(user):
     user.run(*unactivated, code=1)
     user("add", "11.8", "--profile", "needed")
     assert user.run(*unactivated).stdout == "once\nwheel\n"
-    put(prefix / "opt/cudaenv/views/11.8/preload/libnvrtc.so.shim", "damaged")
+    put(prefix / "opt/cudaenv/views/11.8/preload/nvrtc.so.shim", "damaged")
     assert "cudaenv" not in user.run(*unactivated, code=1).stderr.splitlines()[-1]
     shutil.rmtree(prefix / "opt")
     assert user.run(prefix / "bin/python", "-c", "import ctypes").stderr == ""

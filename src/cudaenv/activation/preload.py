@@ -32,7 +32,8 @@ def entries(
     found: dict[str, str | bytes] = {"preload/opened-by": _opened_by(env.cuda[0] if env.cuda else major).encode()}
     for name, target in (link for folder in links.values() for link in folder.items()):
         if name.endswith(".so") or libraries.unhashed(os.path.basename(target)) != os.path.basename(target):
-            found[f"preload/{name}.shim"] = shim.library([name], rpath=RPATH)
+            # Without "lib", so that programs which look for a library among their mapped files do not take it.
+            found[f"preload/{name.removeprefix('lib')}.shim"] = shim.library([name], rpath=RPATH)
     if driver_alias and any(asks for _, _, asks in required_libraries.openers(env)):
         # Not a link: wherever this prefix runs, it leads to the driver that the loader would pick there.
         found[f"{LINK_FOLDERS[-1]}/{DRIVER}"] = shim.library([f"{DRIVER}.1"], soname=DRIVER)

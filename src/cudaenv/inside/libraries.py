@@ -140,7 +140,7 @@ class Preloads:
             if soname in self.private and not os.path.samefile(self.private[soname], path):
                 continue
             # A file that is loaded by path is known by its soname alone. A shim makes it known by the other name too.
-            shim = f"{self.hook.view}/preload/{name}.shim"
+            shim = f"{self.hook.view}/preload/{name[3:]}.shim"
             if not dlopen(name, os.RTLD_NOLOAD):
                 dlopen(shim if name != soname and os.path.exists(shim) else path)
 
