@@ -22,12 +22,13 @@ RUN = "etc/cudaenv/run"
 NVCC_LINK, NVCC_TARGET = "bin/nvcc", "../opt/cudaenv/current/bin/nvcc"
 STARTUP_SCRIPTS = ("startup", "libraries", "placement")
 # A venv reads each .pth file twice. `uv run --with` reads it from another env, so the prefix is sought on sys.path too.
+# The loader keeps bytecode, as an import does; its public name would cost the import of importlib.
 PTH_CODE = """\
 try:
  for p in [sys.prefix, *(os.path.abspath(s + '/../../..') for s in sys.path[::-1])]:
   if os.path.exists(p + '/opt/cudaenv/startup.py') and (p == sys.prefix or os.path.exists(p + '/pyvenv.cfg')):
-   with open(p + '/opt/cudaenv/startup.py', 'rb') as f: s = compile(f.read(), f.name, 'exec')
-   exec(s, {'__name__': 'cudaenv_startup', 'prefix': p})
+   from _frozen_importlib_external import SourceFileLoader as L
+   exec(L('s', p + '/opt/cudaenv/startup.py').get_code('s'), {'__name__': 'cudaenv_startup', 'prefix': p, 'Loader': L})
    break
 except Exception: pass"""
 # One line, as .pth files require. It must not raise even when opt/cudaenv is gone.

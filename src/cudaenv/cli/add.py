@@ -30,7 +30,7 @@ def main(arguments: Namespace, output: Output) -> int:
             client.warm_up()  # libmamba loads while the planners do
         from cudaenv.manage import add
 
-        read = stamp.inputs(snapshot)
+        read = stamp.inputs(snapshot, names_minor=len(version) > 1)
         done = add.add(journal, snapshot, client, given, with_optimizer=not arguments.no_optimizer)
         if not arguments.dry_run and not done["optimizer"]["error"]:
             journal.commit()

@@ -5,7 +5,7 @@ It gives the process the toolkit's variables, and then waits. The two other scri
 - `libraries.py`, before a package's binary is loaded, and for ctypes and cffi;
 - `placement.py`, when bitsandbytes' loader is imported.
 
-Python compiles this file at each start, so it is short and imports nothing new.
+It imports nothing new, since that would slow every start. The .pth file gives it the globals `prefix` and `Loader`.
 """
 
 import _imp
@@ -67,8 +67,7 @@ class CudaenvHook:
         try:
             if script not in self.scripts:
                 names = self.scripts[script] = {"__name__": f"cudaenv_{script}"}
-                with open(f"{self.prefix}/opt/cudaenv/{script}.py", "rb") as file:
-                    exec(compile(file.read(), file.name, "exec"), names)
+                exec(globals()["Loader"](script, f"{self.prefix}/opt/cudaenv/{script}.py").get_code(script), names)
             return self.scripts[script][function](self, *arguments)
         except Exception:
             return None

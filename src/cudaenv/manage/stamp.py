@@ -66,22 +66,28 @@ def recall(prefix: Prefix, arguments: object) -> Any:
     return None
 
 
-def inputs(snapshot: Snapshot) -> Inputs:
+def inputs(snapshot: Snapshot, names_minor: bool) -> Inputs:
     """Return the facts about what an `add` reads outside the prefix. Taken before it plans, they show a later edit."""
     from cudaenv.probe import project_root
-    from cudaenv.project import locate, pins, tracking
+    from cudaenv.project import locate, tracking
 
     folder = snapshot.folder
     # Of a folder such as .git or venv, only its appearing matters.
     marks = [path for path in project_root.paths_read(snapshot.working_folder) if not os.path.isdir(path)]
     watched = [path for path in marks if not snapshot.prefix.path.is_relative_to(path)]
     watched += [folder / locate.LOCK, folder / "bitsandbytes", snapshot.working_folder / "bitsandbytes"]
-    watched += [*pins.files_read(snapshot), tracking.record_path(folder), Path("/etc/ld.so.cache")]
+    watched += [tracking.record_path(folder), Path("/etc/ld.so.cache")]
     watched.append(Path(__file__))  # another cudaenv of the same version may write other hooks
     watched += [Path(entry, "g++") for entry in os.get_exec_path(snapshot.variables)]
+    variables, patterns = [], []
+    if not names_minor or (snapshot.env and snapshot.env.cuda):  # else no pin counts, and their readers load slowly
+        from cudaenv.project import pins
+
+        watched += pins.files_read(snapshot)
+        variables = pins.variables_read(folder)
+        patterns = [(pattern, _matches(pattern)) for pattern in pins.patterns_read(folder)]
     paths = list(map(str, watched))
-    patterns = [(pattern, _matches(pattern)) for pattern in pins.patterns_read(folder)]
-    return pins.variables_read(folder), patterns, dict(zip(paths, _facts(paths), strict=True))
+    return variables, patterns, dict(zip(paths, _facts(paths), strict=True))
 
 
 def keep(snapshot: Snapshot, arguments: object, answer: object, read: Inputs) -> None:

@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from cudaenv import events
-from cudaenv.activation import variables
+from cudaenv.activation import hooks, variables
 from cudaenv.errors import CudaenvError, OptimizerError
 from cudaenv.journal.workspace import Workspace
 from cudaenv.model.versions import dotted
@@ -14,9 +14,13 @@ from cudaenv.probe import consumers, copies
 from cudaenv.probe.consumers import Report
 from cudaenv.probe.python import Env
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.system import process
 from cudaenv.toolkit import nccl
 
 OPTIMIZER, BINARY = "bitsandbytes", "binary"  # subjects in a check's result
+COMPILE = """import sys, importlib.machinery
+sys.dont_write_bytecode = False
+for path in sys.argv[1:]: importlib.machinery.SourceFileLoader("s", path).get_code("s")"""
 
 
 class NcclLoads(NamedTuple):
@@ -24,6 +28,17 @@ class NcclLoads(NamedTuple):
 
     def run(self, work: Workspace) -> dict[str, str]:
         nccl.check(work.prefix, work.snapshot.env, self.minor)
+        return {}
+
+
+class StartupScriptsCompile(NamedTuple):
+    """Have the env's Python compile the start-up hook, and keep the bytecode for starts that may not write it."""
+
+    def run(self, work: Workspace) -> dict[str, str]:
+        if (env := work.snapshot.env) and hooks.can_hook_python(work.prefix, env):
+            scripts = [work.prefix.root / f"{name}.py" for name in hooks.STARTUP_SCRIPTS]
+            if (result := process.run([env.python, "-ISB", "-c", COMPILE, *scripts], timeout=60)).returncode:
+                events.listener.warn(f"Python's start-up hook does not work ({process.output_tail(result)})")
         return {}
 
 

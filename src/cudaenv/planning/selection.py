@@ -57,6 +57,9 @@ def project_update(
     settings: Mapping[str, object] | None = None,
 ) -> UpdateProject | None:
     """Return the action that keeps the project's files current, if they are about this prefix."""
+    folders = (snapshot.working_folder, *snapshot.working_folder.parents)
+    if not any(os.path.exists(folder / MANIFEST) for folder in folders):  # spares `use` the search for the root
+        return None
     if path := tracking.manifest_for(snapshot.folder, snapshot.prefix, snapshot.state):
         return UpdateProject(path, touched, dropped, settings or {})
     if (snapshot.folder / MANIFEST).exists():

@@ -17,6 +17,7 @@ from cudaenv.model import releases
 from cudaenv.model.desired import Desired
 from cudaenv.model.versions import driver_text, numbers
 from cudaenv.planning import removal, selection
+from cudaenv.planning.checks import StartupScriptsCompile
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.toolkit import folders, install
@@ -75,6 +76,7 @@ def plan(
     prefix, actions = snapshot.prefix, list(changes)
     if changes or _views_are_outdated(snapshot, desired):
         actions.append(RenewViews())
+        checks = [StartupScriptsCompile(), *checks]
     made_prefix = not prefix.path.exists() or prefix.path in (history.made_folders(prefix) or [])
     if contents := hooks.shell_files(prefix, snapshot.state, made_prefix):
         actions.append(WriteHooks(contents))
