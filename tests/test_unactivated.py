@@ -90,6 +90,14 @@ def test_the_envs_own_copies_win(user, prefix):
     )
     code = "import own, opening; print(own.origin, opening.origin)"
     assert said(user, code) == said(user, code, LD_LIBRARY_PATH=user.folder / "sdk") == "private wheel"
+    worker = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import linked; print(linked.origin)'])"
+    assert said(user, worker, LD_LIBRARY_PATH=user.folder / "sdk") == "toolkit 12"
+
+
+def test_threads_that_open_a_library_at_once_all_find_it(user, prefix):
+    code = "import ctypes, sys, concurrent.futures as f; sys.setswitchinterval(1e-6)\n"
+    code += "print(len(list(f.ThreadPoolExecutor(8).map(ctypes.CDLL, ['libcublas.so.12'] * 8))))"
+    assert [said(user, code) for _ in range(5)] == ["8"] * 5
 
 
 def test_a_packages_own_libraries_are_followed(user, prefix):
@@ -203,6 +211,13 @@ def test_a_venvs_own_nvcc_stays(user):
     user("add", "12.4")
     user("remove", "--all")
     assert mine.read_text() == "mine"
+
+
+def test_two_venvs_links_do_not_call_each_other_for_ever(user, prefix):
+    user("add", "11.8", "-p", user.venv("other"))
+    put(user.folder / "sdk/nvcc", "#!/bin/sh\necho system")
+    env = {"CUDAENV_HOOKS": "0", "PATH": f"{prefix}/bin:{user.folder}/other/bin:{user.folder}/sdk:/usr/bin"}
+    assert user.run("timeout", "5", "nvcc", env=env).stdout == "system\n"
 
 
 def test_poetry_run(user, poetry):

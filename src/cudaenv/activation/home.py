@@ -23,7 +23,7 @@ view=${{view%/bin/nvcc}}
 root=${{view%/views/*}}
 # Called through a venv's link, which leads to the selected toolkit. A caller that has another toolkit keeps it.
 if [ -L "$0" ] && [ "${{0%/*}}/../opt/cudaenv" -ef "$root" ]; then
-    given=${{{VIEW}:-${{CUDA_HOME-}}}} is_wanted=${{{SWITCH}-1}} rest=$PATH: is_behind=
+    given=${{{VIEW}:-${{CUDA_HOME-}}}} is_wanted=${{{SWITCH}-1}} rest=$PATH: is_behind= is_past=
     if [ "${{given%/views/*}}" -ef "$root" ]; then
         if [ -e "$given/bin/nvcc" ]; then exec "$given/bin/nvcc" "$@"; fi
         is_wanted=0
@@ -34,7 +34,8 @@ if [ -L "$0" ] && [ "${{0%/*}}/../opt/cudaenv" -ef "$root" ]; then
         if [ "$folder/nvcc" -ef "$0" ]; then
             if [ -n "$is_behind" ]; then is_wanted=0; fi
             if [ "$is_wanted" != 0 ]; then break; fi
-        elif [ "$is_wanted" = 0 ] && [ -x "$folder/nvcc" ]; then exec "$folder/nvcc" "$@"
+            is_past=yes
+        elif [ -n "$is_past" ] && [ -x "$folder/nvcc" ]; then exec "$folder/nvcc" "$@"
         elif [ "$folder" = "${{CONDA_PREFIX-}}/bin" ] && [ -n "${{CONDA_PREFIX-}}" ]; then is_behind=yes
         fi
     done

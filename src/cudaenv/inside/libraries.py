@@ -11,7 +11,10 @@ from __future__ import annotations
 import os
 import re
 import struct
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 HEADER, SECTION, TAG = struct.Struct("<40xQ12xHH"), struct.Struct("<II16xQQI20x"), struct.Struct("<qQ")
 SHT_DYNAMIC, DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH = 6, 1, 14, 15, 29
@@ -19,7 +22,8 @@ LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,60}\.so(?:\.\d+)*")
 PLUGIN_FOLDERS = ("backends", "extensions", "plugins")
 CHUNK, LONGEST_NAME = 1 << 20, 100
 
-seen: set[str] = set()  # the files and the names that have been dealt with
+# These are filled only with finished work, since threads can be here at the same time.
+prepared: set[str] = set()  # the files whose libraries have been loaded
 links: dict[str, list[str]] = {}  # for each CUDA library's name, the places where the view may have it, in order
 opened_by: dict[str, list[str]] = {}  # names that a binary puts together at run time, by the end of its path
 
@@ -76,15 +80,17 @@ def first_in(folders: list[str], name: str) -> str:
 def read_view(view: str) -> None:
     if links:
         return
+    with open(f"{view}/preload/opened-by") as file:
+        opened_by.update({words[0]: words[1:] for words in map(str.split, file)})
+    found: dict[str, list[str]] = {}
     for name in sorted(os.listdir(f"{view}/run")):
         folder = f"{view}/run/{name}"
         wheels = sorted(os.listdir(f"{folder}/nvidia")) if os.path.isdir(f"{folder}/nvidia") else []
         for place in filter(os.path.isdir, [folder, *(f"{folder}/nvidia/{wheel}/lib" for wheel in wheels)]):
             for library in os.listdir(place):
                 if library.startswith("lib") and ".so" in library:
-                    links.setdefault(library, []).append(place)
-    with open(f"{view}/preload/opened-by") as file:
-        opened_by.update({words[0]: words[1:] for words in map(str.split, file)})
+                    found.setdefault(library, []).append(place)
+    links.update(found)
 
 
 class Preloads:
@@ -95,6 +101,11 @@ class Preloads:
         self.wanted: list[tuple[str, str, str]] = []  # the name asked for, the file, and its soname
         self.private: dict[str, str] = {}  # the files that the loader will find by RPATH, by name
         self.linked: set[str] = set()  # those of them that it loads at once
+        self.followed: set[str] = set()  # files, and the names that were taken from the view
+
+    def is_new(self, path: str) -> bool:
+        real = os.path.realpath(path)
+        return real not in prepared and real not in self.followed
 
     def follow(self, path: str, inherited: list[str], is_from_view: bool = False) -> str:
         """Add what the file at `path` asks for. Return its soname."""
@@ -102,7 +113,7 @@ class Preloads:
             binary = Binary(path)
         except (OSError, ValueError, LookupError, StopIteration, struct.error):
             return ""  # the loader will say what is wrong with it
-        seen.add(os.path.realpath(path))
+        self.followed.add(os.path.realpath(path))
         folders = binary.folders + ([] if binary.has_runpath else inherited)
         for name in binary.needed:
             # A link's own folder may hold the toolkit's reserve of a library that the env has too.
@@ -127,12 +138,12 @@ class Preloads:
             self.private[name] = path
             if is_linked:
                 self.linked.add(name)
-            if (is_linked or is_on_users_path or name not in links) and os.path.realpath(path) not in seen:
+            if (is_linked or is_on_users_path or name not in links) and self.is_new(path):
                 self.follow(path, folders)
                 if is_on_users_path:  # which outranks a RUNPATH, and so would hide the env's own copy
                     self.wanted.append((name, path, name))
-        elif name not in seen and (path := first_in(links.get(name, []), name)):
-            seen.add(name)
+        elif name not in self.followed and (path := first_in(links.get(name, []), name)):
+            self.followed.add(name)
             self.wanted.append((name, path, self.follow(path, [], is_from_view=True)))
 
     def load(self) -> None:
@@ -143,6 +154,7 @@ class Preloads:
             shim = f"{self.hook.view}/preload/{name[3:]}.shim"
             if not dlopen(name, os.RTLD_NOLOAD):
                 dlopen(shim if name != soname and os.path.exists(shim) else path)
+        prepared.update(self.followed)
 
 
 def dlopen(name: str, mode: int = 0) -> bool:
@@ -162,7 +174,7 @@ def prepare(hook: Any, library: Any) -> None:
     name, preloads = os.fsdecode(library), Preloads(hook)
     if "/" not in name:
         preloads.ask(name, [], is_linked=True)
-    elif os.path.realpath(name) not in seen:
+    elif preloads.is_new(name):
         preloads.follow(os.path.abspath(name), [])
     preloads.load()
 

@@ -47,8 +47,9 @@ class CudaenvHook:
         self.prefix, self.library_path = prefix, env.get("LD_LIBRARY_PATH", "")
         self.scripts: dict[str, Any] = {}
         self.view = own_view(prefix, env.get(VIEW, ""))
-        self.is_activated = bool(self.view)  # then any difference from the toolkit's values is the user's choice
-        if not self.is_activated:
+        # Activation sets LD_LIBRARY_PATH, so any difference is then the user's choice. A parent's hook does not.
+        self.is_activated = bool(self.view) and old("LD_LIBRARY_PATH") in env
+        if not self.view:  # otherwise the variables have been set, and what the user has changed since stays
             # A dotenv file, a kernel's settings or a modulefile can name a toolkit too.
             self.view = own_view(prefix, env.get("CUDA_HOME", "")) or own_view(prefix, self.library_path)
             if not self.view:
@@ -66,8 +67,9 @@ class CudaenvHook:
     def call(self, script: str, function: str, *arguments: "Any") -> "Any":
         try:
             if script not in self.scripts:
-                names = self.scripts[script] = {"__name__": f"cudaenv_{script}"}
+                names = {"__name__": f"cudaenv_{script}"}
                 exec(globals()["Loader"](script, f"{self.prefix}/opt/cudaenv/{script}.py").get_code(script), names)
+                self.scripts.setdefault(script, names)  # only now, or another thread would find it half made
             return self.scripts[script][function](self, *arguments)
         except Exception:
             return None
@@ -99,6 +101,7 @@ class CudaenvHook:
     def watch(self, owner: "Any", name: str) -> None:
         """Make a function that opens a library prepare for it first."""
         load = getattr(owner, name)
+        load = getattr(load, "__wrapped__", load)
 
         def dlopen(library: "Any", *mode: int) -> "Any":
             if isinstance(library, (str, bytes, os.PathLike)) and not (mode and mode[0] & os.RTLD_NOLOAD):
