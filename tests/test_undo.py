@@ -159,3 +159,15 @@ def test_undo_in_a_hard_linked_copy_leaves_the_originals_history(user):
     for name in ("b", "a"):
         user("undo", "-p", name)
         assert [held["cuda"] for held in user.json("list", "-p", name)["toolkits"]] == ["11.8"]
+
+
+def test_a_login_in_the_projects_file_is_not_copied_into_the_history(user):
+    user("add", "11.8", "-p", "env", "--profile", "runtime")
+    user("lock", "-p", "env")
+    manifest = user.folder / "cudaenv.toml"
+    manifest.write_text(manifest.read_text() + "# our mirror: https://me:s3cret-word@example.org/conda\n")
+    assert "login" in user("add", "12.4", "--profile", "runtime").stderr
+    assert user.run("grep", "-rl", "s3cret-word", "..").stdout == "../project/cudaenv.toml\n"
+    after = manifest.read_text()
+    user("undo")
+    assert user.json("list")["current"] == "11.8" and manifest.read_text() == after

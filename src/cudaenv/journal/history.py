@@ -21,7 +21,8 @@ from cudaenv import events
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.change import Change
 from cudaenv.model.prefix import Prefix, in_the_way
-from cudaenv.system import dirs, files
+from cudaenv.project.locate import MANIFEST
+from cudaenv.system import dirs, files, secrets
 
 LENGTH = 10
 PENDING, HOST, LOCK = "pending", "host", ".lock"
@@ -119,9 +120,21 @@ def commit(change: Change) -> None:
     prefix = change.prefix
     earlier = _changes_in(prefix, prefix.journal)
     number = max([time.time_ns(), *(int(other.folder.name) + 1 for other in earlier)])
-    change.folder.rename(prefix.journal / str(number))
+    _drop_secrets(Change(prefix, change.folder.rename(prefix.journal / str(number))))
     for old in earlier[: 1 - LENGTH]:
         discard(old)
+
+
+def _drop_secrets(change: Change) -> None:
+    """Keep no copy of a project's file that has a login in it, since a prefix is shared more widely than that file."""
+    for entry in change.entries():
+        copies = [saved for _, path, saved in change.places(entry) if path.name == MANIFEST and saved.is_file()]
+        texts = (copy.read_text(encoding="utf-8", errors="replace") for copy in copies)
+        if any(secrets.redact(text) != text for text in texts):
+            change.leave_out({entry["id"]})
+            for copy in copies:
+                copy.unlink()
+            events.listener.notice(f"{MANIFEST} holds a login, so no copy is kept, and `undo` will leave it as it is")
 
 
 def changes(prefix: Prefix) -> list[Change]:
