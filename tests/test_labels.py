@@ -148,8 +148,8 @@ def test_extras_bring_no_second_toolkit(user):
     [
         ({"gxx": 11}, None, ""),
         ({"gxx": 14, "gxx_10": 10}, None, "-ccbin g++-10"),
-        ({"gxx": 14}, "11.4", "conda-linux-gnu-g++"),
-        ({}, "11.4", "conda-linux-gnu-g++"),
+        ({"gxx": 14}, "11.4", "bin/cudaenv-g++"),
+        ({}, "11.4", "bin/cudaenv-g++"),
     ],
 )
 def test_a_compiler_is_brought_only_if_the_systems_is_refused(user, compilers, brought, flag):
@@ -160,7 +160,7 @@ def test_a_compiler_is_brought_only_if_the_systems_is_refused(user, compilers, b
     said = user("run", "-p", "env", "--", "nvcc", "x.cu").stdout
     assert flag in said and ("-ccbin" in said) == bool(flag)
     assert user("run", "-p", "env", "--", "nvcc", "-ccbin", "mine").stdout.count("-ccbin") == 1
-    assert os.listdir(user.folder / "env/opt/cudaenv/current/bin") == ["nvcc"]
+    assert len(os.listdir(user.folder / "env/opt/cudaenv/current/bin")) == (3 if brought else 1)
 
 
 def test_a_channel_url_serves_as_the_source(user, server):

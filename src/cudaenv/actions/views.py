@@ -12,13 +12,21 @@ from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace
 from cudaenv.model import ownership
 from cudaenv.model.desired import Desired
+from cudaenv.model.versions import parse_capabilities
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project import host_compiler
+from cudaenv.toolkit.resolve import has_nvcc
 
 
 def wanted_views(snapshot: Snapshot, desired: Desired) -> dict[str, Entries]:
     own = links.EnvLibraries.of(snapshot.prefix, snapshot.env)
     alias = preload.needs_driver_alias(for_another_machine=bool(desired["gpu"] or desired["driver"]))
-    return {minor: view.entries(snapshot.prefix, minor, own, alias) for minor in desired["toolkits"]}
+    gpus = sorted(set(parse_capabilities(desired["gpu"]))) if desired["gpu"] else []
+    views = {}
+    for minor, toolkit in desired["toolkits"].items():
+        host = host_compiler.choose(snapshot, toolkit) if has_nvcc(toolkit["packages"]) else None
+        views[minor] = view.entries(snapshot.prefix, minor, own, alias, host, gpus)
+    return views
 
 
 class RenewViews(NamedTuple):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cudaenv.activation import variables
 from cudaenv.activation.variables import NVCC, OURS, PREFIX, SEARCHES, SET, SETTINGS, SHELL, UNSET, VIEW, added, old
+from cudaenv.inside.startup import ARCHITECTURES, DEFAULTS_FOLDER, GPU_FILES, NO_DEVICES
 
 SUFFIX = ".fish"
 VENV_SCRIPT = "bin/activate.fish"
@@ -35,6 +36,16 @@ function _cudaenv_set -a name ours new
         set -eg $record
     end
 end
+# Gives a variable a default, or takes ours back if there is no new one. A value of the user's stays.
+function _cudaenv_give -a name new
+    set -l record {variables.given("{$name}")}
+    if set -q $record
+        if test "$$name" != "$$record"; return; end
+    else if set -q $name
+        return
+    end
+    if test -n "$new"; set -gx $name $new; set -gx $record $new; else; set -eg $name; set -eg $record; end
+end
 # Puts the remaining arguments in place of our entries in a list, and drops the entry `extra` once.
 function _cudaenv_edit -a name extra
     set -l new $argv[3..-1]
@@ -50,6 +61,24 @@ function _cudaenv_edit -a name extra
     end
     if test "$list" != "$$name"; set -gx $name $list; end
 end
+"""
+GIVE_DEFAULTS = f"""\
+    for name in {" ".join(variables.DEFAULTS)}
+        set -l value
+        if test -r $view/{DEFAULTS_FOLDER}/$name
+            read value < $view/{DEFAULTS_FOLDER}/$name
+            if string match -q '/*' -- $value; set value $view$value; end
+            if not contains $name {" ".join(ARCHITECTURES)}
+            else if set -q CUDA_VISIBLE_DEVICES
+                and contains -- "$CUDA_VISIBLE_DEVICES" {" ".join(map(quote, NO_DEVICES))}
+            else
+                for device in {" ".join(GPU_FILES)}
+                    if test -r $device; set value; end
+                end
+            end
+        end
+        _cudaenv_give $name $value
+    end
 """
 ENVS = " ".join(f"${name}" for name in variables.ACTIVE_ENVS)
 EVENTS = " ".join(f"--on-variable {name}" for name in ("PATH", *variables.ACTIVE_ENVS))
@@ -94,13 +123,14 @@ function _cudaenv_look {EVENTS} --on-event fish_preexec --on-signal URG
     true
 end
 """
-FUNCTIONS = "_cudaenv_set _cudaenv_edit _cudaenv_undo _cudaenv_point _cudaenv_look"
+FUNCTIONS = "_cudaenv_set _cudaenv_give _cudaenv_edit _cudaenv_undo _cudaenv_point _cudaenv_look"
 PAUSE = "functions -e _cudaenv_look\n"  # it would otherwise run at each of our own changes
 
 
 def _undo() -> str:
     body = "".join(f'    _cudaenv_set {name} "${VIEW}{suffix}"\n' for name, suffix in SETTINGS.items())
     body += f"    _cudaenv_set {variables.BASH_ENV} {quote(variables.BASH_ENV_VALUE)}\n"
+    body += "".join(f"    _cudaenv_give {name}\n" for name in variables.DEFAULTS)
     for name, _, _ in SEARCHES:
         body += f"""\
     _cudaenv_edit {name} "${added(name)}"
@@ -132,7 +162,7 @@ def _point() -> str:
     end
     _cudaenv_edit {name} '' $list
 """
-    return f"function _cudaenv_point -a view\n{body}    set -gx {VIEW} $view\nend\n"
+    return f"function _cudaenv_point -a view\n{body}{GIVE_DEFAULTS}    set -gx {VIEW} $view\nend\n"
 
 
 def _watch() -> str:

@@ -9,13 +9,16 @@ from pathlib import Path
 
 from cudaenv.activation import variables
 from cudaenv.activation.variables import SEARCHES, SETTINGS
+from cudaenv.inside import startup
 
 
 def values(prefix: Path, view: Path) -> dict[str, str]:
     """Return the variables that activation sets, as they would be in this process."""
     env = variables.apply(os.environ, prefix, view)
     names = [*SETTINGS, *(search.name for search in SEARCHES)]
-    return {name: env[name] for name in names if variables.old(name) in env}
+    changed = [name for name in names if variables.old(name) in env]
+    defaults = [name for name in variables.DEFAULTS if variables.given(name) in env]
+    return {name: env[name] for name in changed + defaults}
 
 
 def as_json(prefix: Path, view: Path) -> str:
@@ -45,6 +48,11 @@ def modulefile(prefix: Path, view: Path) -> str:
     lines = ["-- An Lmod modulefile, written by cudaenv. Its name must end in .lua.", f'whatis("CUDA {view.name}")']
     if (view / variables.NVCC).exists():
         lines += [f'pushenv("{name}", {text(f"{view}{suffix}")})' for name, suffix in SETTINGS.items()]
+    defaults: dict[str, str] = {}
+    startup.give_defaults(defaults, str(view))
+    for name in filter(defaults.__contains__, startup.COMPILERS):  # unloading runs the same lines in reverse
+        value = text(defaults[name])
+        lines.append(f'if (os.getenv("{name}") or {value}) == {value} then setenv("{name}", {value}) end')
     for search in SEARCHES:
         entries = [*variables.entries(view, search), *filter(os.path.isdir, [str(prefix / search.extra)])]
         lines += [f'prepend_path("{search.name}", {text(entry)})' for entry in reversed(entries)]

@@ -10,10 +10,11 @@ import os
 from shlex import quote
 
 from cudaenv.activation import variables
-from cudaenv.activation.variables import NVCC, OURS, PREFIX, SEARCHES, SET, SETTINGS, UNSET, VIEW, added, old
+from cudaenv.activation.variables import NVCC, OURS, PREFIX, SEARCHES, SET, SETTINGS, UNSET, VIEW, added, given, old
+from cudaenv.inside.startup import ARCHITECTURES, DEFAULTS_FOLDER, GPU_FILES, NO_DEVICES
 
-UNDO_NAMES = "_cudaenv_set _cudaenv_edit _cudaenv_undo"
-NAMES = f"{UNDO_NAMES} _cudaenv_point _cudaenv_enter"
+UNDO_NAMES = "_cudaenv_set _cudaenv_give _cudaenv_edit _cudaenv_undo"
+NAMES = f"{UNDO_NAMES} _cudaenv_defaults _cudaenv_point _cudaenv_enter"
 HELPERS = f"""\
 # Changes the variable $1 from our value $2 to our value $3. If $3 is empty, gives it back what it had before.
 _cudaenv_set() {{
@@ -29,6 +30,14 @@ _cudaenv_set() {{
         if [ "$_ce_old" = {UNSET} ]; then unset "$1"; else export "$1=${{_ce_old#{SET}}}"; fi
         unset "{old("$1")}"
     fi
+}}
+# Gives the variable $1 the default $2, or takes ours back if $2 is empty. A value of the user's stays.
+_cudaenv_give() {{
+    local _ce_now _ce_given
+    eval "_ce_now=\\"\\${{$1+{SET}\\$$1}}\\" _ce_given=\\"\\${{{given("$1")}-}}\\""
+    if [ "$_ce_now" != "${{_ce_given:+{SET}$_ce_given}}" ]; then :
+    elif [ -n "$2" ]; then export "$1=$2" "{given("$1")}=$2"
+    else unset "$1" "{given("$1")}"; fi
 }}
 # Puts the entries $2 in place of ours in the list $1, and drops the entry $3 once.
 _cudaenv_edit() {{
@@ -47,11 +56,32 @@ _cudaenv_edit() {{
     if [ "${{_ce_list#:}}" != "$_ce_was" ]; then export "$1=${{_ce_list#:}}"; fi
 }}
 """
+GIVE_DEFAULTS = f"""\
+_cudaenv_defaults() {{
+    local _ce_name _ce_value _ce_device
+    for _ce_name in {" ".join(variables.DEFAULTS)}; do
+        _ce_value=''
+        if [ -r "$1/{DEFAULTS_FOLDER}/$_ce_name" ]; then
+            IFS= read -r _ce_value < "$1/{DEFAULTS_FOLDER}/$_ce_name" || :
+            case "$_ce_value" in /*) _ce_value="$1$_ce_value" ;; esac
+            case "$_ce_name:${{CUDA_VISIBLE_DEVICES-all}}" in
+                {" | ".join(f"*:{value}" for value in NO_DEVICES)}) ;;
+                {" | ".join(f"{name}:*" for name in ARCHITECTURES)})
+                    for _ce_device in {" ".join(GPU_FILES)}; do
+                        if [ -r "$_ce_device" ]; then _ce_value=''; fi
+                    done ;;
+            esac
+        fi
+        _cudaenv_give "$_ce_name" "$_ce_value"
+    done
+}}
+"""
 
 
 def for_undoing() -> str:
     body = "".join(f'    _cudaenv_set {name} "${{{VIEW}-}}{suffix}" ""\n' for name, suffix in SETTINGS.items())
     body += f'    _cudaenv_set {variables.BASH_ENV} {quote(variables.BASH_ENV_VALUE)} ""\n'
+    body += "".join(f'    _cudaenv_give {name} ""\n' for name in variables.DEFAULTS)
     for name, _, _ in SEARCHES:
         body += f"""\
     _cudaenv_edit {name} "" "${{{added(name)}-}}"
@@ -85,7 +115,7 @@ def _point() -> str:
     done
     _cudaenv_edit {name} "${{_ce_new#:}}"
 """
-    return f'_cudaenv_point() {{\n{body}    export {VIEW}="$1"\n}}\n'
+    return f'{GIVE_DEFAULTS}_cudaenv_point() {{\n{body}    _cudaenv_defaults "$1"\n    export {VIEW}="$1"\n}}\n'
 
 
 def _enter() -> str:

@@ -17,6 +17,7 @@ from cudaenv.model.platform import PLATFORM
 # The start-up hook can import nothing of ours, so what it shares with activation is defined there.
 PREFIX, VIEW, SWITCH = startup.PREFIX, startup.VIEW, startup.SWITCH
 UNSET, SET, SETTINGS, NVCC, old = startup.UNSET, startup.SET, startup.SETTINGS, startup.NVCC, startup.old
+DEFAULTS, given = (*startup.COMPILERS, *startup.ARCHITECTURES), startup.given
 SHELL = "_CUDAENV_SHELL"  # the process id of the interactive shell that follows `use`
 # A bash script reads this file first, and so can leave the env too. bash expands the value, so it holds no path.
 BASH_HOOK = "etc/cudaenv/script.bash"
@@ -62,7 +63,7 @@ def added(name: str) -> str:
 def records() -> list[str]:
     """Return the names of all the variables that an activation keeps for itself."""
     lists = [search.name for search in SEARCHES]
-    return [PREFIX, VIEW, SHELL, *map(old, (*SETTINGS, BASH_ENV, *lists)), *map(added, lists)]
+    return [PREFIX, VIEW, SHELL, *map(old, (*SETTINGS, BASH_ENV, *lists)), *map(added, lists), *map(given, DEFAULTS)]
 
 
 def is_site(folder: str) -> bool:
@@ -90,6 +91,7 @@ def entries(view: Path, search: Search) -> list[str]:
 def undo(environ: Mapping[str, str]) -> dict[str, str]:
     """Return `environ` without any activation. What the user has changed since then stays."""
     env = dict(environ)
+    startup.withdraw_defaults(env)
     values = {name: env.get(VIEW, "") + suffix for name, suffix in SETTINGS.items()}
     for name, value in {**values, BASH_ENV: BASH_ENV_VALUE}.items():
         before = env.get(old(name), "")

@@ -9,9 +9,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from cudaenv.activation import home, links, preload
+from cudaenv.activation import defaults, home, links, preload, wrappers
+from cudaenv.activation.variables import NVCC
 from cudaenv.model.prefix import Prefix
-from cudaenv.model.versions import numbers
+from cudaenv.model.versions import Version, numbers
+from cudaenv.probe import compiler
+from cudaenv.probe.compiler import Compiler
 from cudaenv.system import files
 
 RECORD = ".cudaenv-entries"
@@ -19,14 +22,24 @@ FORMAT_1_FILES = r"version|bin/nvcc|preload/\w+\.\d+\.so|run/5-toolkit/libcuda\.
 Entries = dict[str, str | bytes]  # by path in the view: a link's target, or a file's content
 
 
-def entries(prefix: Prefix, minor: str, env_libraries: links.EnvLibraries, driver_alias: bool) -> Entries:
-    """Return what the view should hold."""
+def entries(
+    prefix: Prefix,
+    minor: str,
+    env_libraries: links.EnvLibraries,
+    driver_alias: bool,
+    host: Compiler | None,
+    gpus: list[Version],
+) -> Entries:
+    """Return what the view should hold. `host` is nvcc's compiler, and `gpus` are the remembered ones."""
     toolkit = prefix.toolkit(minor)
     folders = links.folders(env_libraries, toolkit, numbers(minor)[0])
     found: Entries = {"version": f"{minor}\n".encode()}
     found.update({f"{folder}/{name}": target for folder, named in folders.items() for name, target in named.items()})
     found.update(links.further_sites(prefix, env_libraries.env))
-    found.update(home.entries(toolkit, minor))
+    found.update(home.entries(toolkit))
+    if NVCC in found:
+        found.update(wrappers.entries(minor, host, compiler.oldest_libstdcxx(env_libraries.env)))
+    found.update(defaults.entries(prefix.view(minor), host, gpus))
     found.update(preload.entries(env_libraries, folders, numbers(minor)[0], driver_alias))
 
     # Links within the prefix are relative, so that a moved or copied project keeps to its own files.

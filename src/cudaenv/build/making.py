@@ -15,9 +15,8 @@ from cudaenv.build.systems import BuildTarget
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.model.desired import Build, Toolkit
-from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import dotted
-from cudaenv.probe import compiler, machine
+from cudaenv.probe import machine
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system import cache_entries, files, process
 from cudaenv.system.secrets import MASK, redact_words
@@ -34,14 +33,7 @@ class Made(NamedTuple):
 
 
 def _environment(snapshot: Snapshot, target: BuildTarget) -> dict[str, str]:
-    prefix = snapshot.prefix
-    environ = {**variables.apply(snapshot.variables, prefix.path, target.view), **systems.variables(target)}
-    brought = prefix.toolkit(dotted(target.cuda)) / PLATFORM.compiler_program
-    chosen = str(brought) if brought.exists() else compiler.accepted(target.cuda) or "g++"
-    if chosen != "g++":  # torch and CMake compile and link host code themselves
-        environ.setdefault("CXX", chosen)
-        environ.setdefault("CC", "gcc".join(chosen.rsplit("g++", 1)))
-    return environ
+    return {**variables.apply(snapshot.variables, snapshot.prefix.path, target.view), **systems.variables(target)}
 
 
 def make(

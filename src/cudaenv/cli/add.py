@@ -32,7 +32,7 @@ def main(arguments: Namespace, output: Output) -> int:
 
         read = stamp.inputs(snapshot, names_minor=len(version) > 1)
         done = add.add(journal, snapshot, client, given, with_optimizer=not arguments.no_optimizer)
-        if not arguments.dry_run and not done["optimizer"]["error"]:
+        if not arguments.dry_run and not outcome.error_of(done):
             journal.commit()
             after = snapshot.renewed() if done["optimizer"]["steps"] else snapshot
             stamp.keep(after, asked, outcome.when_repeated(done), read)

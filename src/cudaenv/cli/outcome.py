@@ -61,6 +61,8 @@ def toolkit_lines(outcome: Outcome) -> list[str]:
         return [f"Would make {name} ready in {where}"]
     if outcome["packages"]:
         return [f"Installed {name} in {where}: {sizes} downloaded"]
+    if outcome["nvcc_problem"]:
+        return [f"{name} is in {where}"]
     return [f"{name} is {'ready' if outcome['changed'] else 'already'} in {where}"]
 
 
@@ -79,7 +81,7 @@ def lines(outcome: Outcome) -> list[str]:
         return ["Nothing was changed"]
     found = [*toolkit_lines(outcome), *_optimizer(outcome), *(f"Checked: {check}" for check in outcome["checks"])]
     found += plan_lines(outcome["actions"], outcome["removals"], outcome["dry_run"])
-    if outcome["changed"] and not outcome["dry_run"]:
+    if outcome["changed"] and not outcome["dry_run"] and not outcome["nvcc_problem"]:
         is_env = any(os.path.exists(f"{outcome['prefix']}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
         script = shlex.quote(f"{short(outcome['prefix'])}/etc/cudaenv/activate.sh")
         how = f"{'activate the env again' if is_env else f'source {script}'}, or `cudaenv run -- CMD`"
@@ -92,8 +94,16 @@ def lines(outcome: Outcome) -> list[str]:
     return found
 
 
+def error_of(outcome: Outcome) -> dict[str, str] | None:
+    """Return what went wrong though the toolkit is in place."""
+    if problem := outcome["nvcc_problem"]:
+        hint = "mend that cause and run this again; if you compile nothing, `cudaenv add --profile runtime` is enough"
+        return CudaenvError("nvcc-fails", "nvcc cannot compile a small program", hint, problem).as_dict()
+    return outcome["optimizer"]["error"]
+
+
 def show(outcome: Outcome, output: Output) -> int:
-    error = outcome["optimizer"]["error"]
+    error = error_of(outcome)
     output.answer({**outcome, "error": error} if error else outcome, *lines(outcome))
     if error:
         output.complain(CudaenvError(**error))

@@ -21,10 +21,38 @@ UNSET, SET = "unset", "set:"
 # Each is the view's path and this suffix. Without an nvcc they stay as they are, or builds that work would break.
 SETTINGS = {"CUDA_HOME": "", "CUDA_PATH": "", "CUDAToolkit_ROOT": "", "CUDACXX": "/bin/nvcc"}
 NVCC = "bin/nvcc"
+# Set only if the user has not, from the view's file of that name. A value that starts with "/" follows the view's path.
+DEFAULTS_FOLDER = "defaults"
+COMPILERS, ARCHITECTURES = ("CC", "CXX"), ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
+# The architectures are set only where no GPU is visible. A container or a job can read only its own GPUs' devices.
+GPU_FILES = (*(f"/dev/nvidia{number}" for number in range(16)), "/usr/lib/wsl/lib/libcuda.so.1")
+NO_DEVICES = ("", "-1")  # as CUDA_VISIBLE_DEVICES
 
 
 def old(name: str) -> str:
     return f"_CUDAENV_{name}_OLD"
+
+
+def given(name: str) -> str:
+    """Return the name of the variable that repeats a default, by which it is told from a value of the user's."""
+    return f"_CUDAENV_{name}_GIVEN"
+
+
+def withdraw_defaults(env: "Any") -> None:
+    for name in (*COMPILERS, *ARCHITECTURES):
+        if given(name) in env and env.pop(given(name)) == env.get(name):
+            del env[name]
+
+
+def give_defaults(env: "Any", view: str) -> None:
+    if not os.path.isdir(folder := f"{view}/{DEFAULTS_FOLDER}"):
+        return
+    sees_gpu = env.get("CUDA_VISIBLE_DEVICES") not in NO_DEVICES and any(os.access(path, os.R_OK) for path in GPU_FILES)
+    for name in COMPILERS if sees_gpu else (*COMPILERS, *ARCHITECTURES):
+        if name not in env and os.path.exists(f"{folder}/{name}"):
+            with open(f"{folder}/{name}") as file:
+                value = file.read().strip()
+            env[name] = env[given(name)] = view + value if value.startswith("/") else value
 
 
 def set_toolkit(env: "Any", prefix: str, view: str) -> None:
@@ -32,6 +60,8 @@ def set_toolkit(env: "Any", prefix: str, view: str) -> None:
     for name, suffix in SETTINGS.items() if os.path.exists(f"{view}/{NVCC}") else ():
         env.setdefault(old(name), SET + env[name] if name in env else UNSET)
         env[name] = view + suffix
+    withdraw_defaults(env)
+    give_defaults(env, view)
 
 
 def own_view(prefix: str, path: str) -> str:

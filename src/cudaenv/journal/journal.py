@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from cudaenv.probe.snapshot import Snapshot
 
 
+class Replan(Exception):
+    """A check has found that another plan would do better."""
+
+
 class Journal:
     """One command's hold on a prefix. All the plans that it applies make one change."""
 
@@ -36,7 +40,7 @@ class Journal:
     def apply(self, plan: Plan, snapshot: Snapshot, client: Client | None = None) -> dict[str, str]:
         """Take the plan's actions and return what its checks found.
 
-        After an OptimizerError only this plan is taken back, so that the caller can go on with a smaller one.
+        After an OptimizerError or a Replan only this plan is taken back, so that the caller can go on with another.
         """
         if self.dry_run:
             return {}
@@ -47,7 +51,7 @@ class Journal:
             for action in plan.actions:
                 self._perform(action, work)
             return {subject: text for check in plan.checks for subject, text in check.run(work).items()}
-        except OptimizerError:
+        except (OptimizerError, Replan):
             self._pending.revert(keep=earlier)
             raise
 

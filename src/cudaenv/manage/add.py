@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
-from cudaenv.manage.install import Outcome, reconcile
+from cudaenv.manage.install import Nvcc, Outcome, reconcile
 from cudaenv.model.desired import Desired, Toolkit, desired_part, minor_of
 from cudaenv.planning import optimizer_request, requests, selection
 from cudaenv.probe.python import why_no_cuda_torch
@@ -67,7 +67,7 @@ def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, wi
         plan_optimizer = optimizer.not_asked_for
         if wanted.is_asked_for or (wanted.project_is_silent and toolkit["profile"] != "needed"):
             plan_optimizer = partial(optimizer.plan, snapshot, client, pin=wanted.pin)
-    return _select(journal, snapshot, client, toolkit, settings, plan_optimizer)
+    return _select(journal, snapshot, client, toolkit, settings, Nvcc.MAKE_WORK, plan_optimizer)
 
 
 def repair_optimizer(
@@ -101,7 +101,7 @@ def add_least(
             sonames = [*sonames, *optimizer.sonames(snapshot, release, pin)]
     toolkit = requests.smallest(snapshot, client, channel, project, sonames)
     plan_optimizer = partial(optimizer.plan, snapshot, client, release, pin, binary) if with_optimizer else None
-    return _select(journal, snapshot, client, toolkit, settings, plan_optimizer, optimizer_is_required)
+    return _select(journal, snapshot, client, toolkit, settings, Nvcc.IGNORE, plan_optimizer, optimizer_is_required)
 
 
 def _select(
@@ -110,10 +110,13 @@ def _select(
     client: Client,
     toolkit: Toolkit,
     settings: dict[str, Any],
+    nvcc: Nvcc,
     plan_optimizer: Callable[[], OptimizerPlan] | None,
     optimizer_is_required: bool = False,
 ) -> Outcome:
     """Install and select `toolkit`, and record it with `settings` in the project's files."""
     desired, minors = with_toolkit(snapshot, toolkit, settings), [minor_of(toolkit)]
     project = selection.project_update(snapshot, minors, settings=settings)
-    return reconcile(journal, snapshot, client, desired, minors, project, plan_optimizer, optimizer_is_required)
+    return reconcile(
+        journal, snapshot, client, desired, minors, project, plan_optimizer, optimizer_is_required, nvcc=nvcc
+    )

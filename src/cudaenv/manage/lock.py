@@ -65,7 +65,7 @@ def resolved(snapshot: Snapshot, client: Client, listed: Desired, locked: Desire
 
 
 def _solve(snapshot: Snapshot, client: Client, request: Toolkit) -> Toolkit:
-    from cudaenv.planning import missing_libraries
+    from cudaenv.planning import compilers, missing_libraries
     from cudaenv.toolkit import resolve
 
     version = numbers(request["requested"])
@@ -78,4 +78,5 @@ def _solve(snapshot: Snapshot, client: Client, request: Toolkit) -> Toolkit:
             )
         )
     with events.listener.step(f"Resolving CUDA {request['requested']}"):
-        return resolve.resolve(client, request)
+        toolkit = resolve.resolve(client, request)
+    return compilers.with_compiler(snapshot, client, toolkit)

@@ -21,7 +21,10 @@ from cudaenv.system import dirs, files
 if TYPE_CHECKING:
     from cudaenv.probe.snapshot import Snapshot
 
-VARIABLES = ("BNB_CUDA_VERSION", "CUDA_VERSION", "CUDA_VISIBLE_DEVICES", "PYTHONPATH", "LD_LIBRARY_PATH", "PATH")
+VARIABLES = (
+    *("BNB_CUDA_VERSION", "CUDA_VERSION", "CUDA_VISIBLE_DEVICES", "PYTHONPATH", "LD_LIBRARY_PATH", "PATH"),
+    *("CC", "CXX", "CUDAHOSTCXX", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH"),
+)
 # The names of further variables, the file names that match each pattern, and the facts about each path.
 Inputs = tuple[list[str], list[tuple[str, list[str]]], dict[str, list[int]]]
 
@@ -78,7 +81,7 @@ def inputs(snapshot: Snapshot, names_minor: bool) -> Inputs:
     watched += [folder / locate.LOCK, folder / "bitsandbytes", snapshot.working_folder / "bitsandbytes"]
     watched += [tracking.record_path(folder), Path("/etc/ld.so.cache")]
     watched.append(Path(__file__))  # another cudaenv of the same version may write other hooks
-    watched += [Path(entry, "g++") for entry in os.get_exec_path(snapshot.variables)]
+    watched += [Path(entry, name) for entry in os.get_exec_path(snapshot.variables) for name in ("gcc", "g++", "c++")]
     variables, patterns = [], []
     if not names_minor or (snapshot.env and snapshot.env.cuda):  # else no pin counts, and their readers load slowly
         from cudaenv.project import pins

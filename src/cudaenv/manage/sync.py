@@ -11,7 +11,7 @@ from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
 from cudaenv.manage import add, lock
-from cudaenv.manage.install import Outcome, reconcile
+from cudaenv.manage.install import Nvcc, Outcome, reconcile
 from cudaenv.model.desired import Build, Desired, desired_part, parse_channel
 from cudaenv.model.versions import numbers
 from cudaenv.planning import optimizer, optimizer_request, wheels
@@ -19,7 +19,6 @@ from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import lockfile, manifest, remembered, tracking
 from cudaenv.project.locate import LOCK, MANIFEST
 from cudaenv.system.secrets import redact_words, without_login
-from cudaenv.toolkit import resolve
 
 
 def sync(
@@ -49,11 +48,15 @@ def sync(
     project = None
     if is_projects_prefix and not must_be_locked:
         project = UpdateProject(folder / MANIFEST, list(toolkits), [], {}, lock_only=True)
-    outcome = reconcile(journal, snapshot, client, desired, list(toolkits), project, plan_optimizer, thorough=True)
+    nvcc = Nvcc.CHECK if must_be_locked or client.settings.offline else Nvcc.MAKE_WORK
+    outcome = reconcile(
+        journal, snapshot, client, desired, list(toolkits), project, plan_optimizer, thorough=True, nvcc=nvcc
+    )
     if is_projects_prefix and not journal.dry_run and not tracking.prefixes_of(folder):
         tracking.assign(folder, prefix)
-    if resolve.lacks_compiler(toolkits[desired["selected"]]):
-        events.listener.warn("nvcc accepts no compiler on this machine, and none is locked; `cudaenv add` brings one")
+    if nvcc == Nvcc.CHECK and (problem := outcome["nvcc_problem"]):  # the prefix is what the lock asks for
+        events.listener.warn(f"nvcc cannot compile on this machine ({problem}); `cudaenv add` brings a compiler")
+        outcome["nvcc_problem"] = ""
     return outcome, builds
 
 

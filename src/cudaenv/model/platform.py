@@ -10,7 +10,7 @@ class Platform(NamedTuple):
     subdir: str  # conda's name for the platform
     target_folder: str  # where CUDA's conda packages keep headers and libraries, in the newer layout
     compiler_package: str
-    compiler_program: str  # that package's g++, relative to its prefix
+    compiler_target: str  # starts the names of that package's programs
     sysroot_package: str
     elf_machine: int  # e_machine in an ELF header
     loader_tag: str  # marks the platform's libraries in the output of `ldconfig -p`
@@ -19,6 +19,7 @@ class Platform(NamedTuple):
     wsl_folder: str  # where Windows puts its driver
     driver_library: str
     nvml_library: str
+    libstdcxx: str
 
 
 PLATFORM = Platform(
@@ -28,7 +29,7 @@ PLATFORM = Platform(
     subdir="linux-64",
     target_folder="targets/x86_64-linux",
     compiler_package="gxx_impl_linux-64",
-    compiler_program="bin/x86_64-conda-linux-gnu-g++",
+    compiler_target="x86_64-conda-linux-gnu",
     sysroot_package="sysroot_linux-64",
     elf_machine=62,
     loader_tag="x86-64",
@@ -37,4 +38,5 @@ PLATFORM = Platform(
     wsl_folder="/usr/lib/wsl/lib",
     driver_library="libcuda.so.1",
     nvml_library="libnvidia-ml.so.1",
+    libstdcxx="libstdc++.so.6",
 )

@@ -60,7 +60,7 @@ def for_build(snapshot: Snapshot, client: Client, channel: str, project: Manifes
 
     candidates = versions.candidates((), snapshot)
     toolkit = snapshot.state["toolkits"].get(dotted(candidates[0]))
-    if not toolkit or not resolve.has_nvcc(toolkit["packages"]) or resolve.lacks_compiler(toolkit):
+    if not toolkit or not resolve.has_nvcc(toolkit["packages"]):
         toolkit = _first_available(snapshot, client, candidates, request)
     if not resolve.has_nvcc(toolkit["packages"]):
         raise CudaenvError("nvcc-missing", _no_nvcc(toolkit), "use --channel nvidia, or a torch for CUDA 12 or newer")
@@ -84,7 +84,7 @@ def smallest(
 
     is_selected = state["selected"] in state["toolkits"]
     candidates = [numbers(state["selected"])] if is_selected else versions.candidates((), snapshot)
-    return _first_available(snapshot, client, candidates, request, needs_compiler=False)
+    return _first_available(snapshot, client, candidates, request)
 
 
 def _starting_point(snapshot: Snapshot, version: Version, project: Manifest | None) -> Toolkit:
@@ -117,14 +117,13 @@ def _first_available(
     client: Client,
     candidates: list[Version],
     request_for: Callable[[Version], Toolkit],
-    needs_compiler: bool = True,
 ) -> Toolkit:
     """Return the toolkit for the first of `candidates` that the prefix or a channel has."""
     for version in candidates:
         request = request_for(version)
         client.channels.name(request["channel"])  # it may hold a login, which a repair will need
         held = snapshot.state["toolkits"].get(minor_of(request))
-        if held and satisfies(held, request) and not (needs_compiler and resolve.lacks_compiler(held)):
+        if held and satisfies(held, request):
             return held
         if request["profile"] == "needed" and not (request["needed"] or request["extras"]):
             return resolve.resolve(client, request)  # no packages

@@ -27,9 +27,10 @@ def search_path(environ: Mapping[str, str]) -> list[str]:
 def system_library(name: str) -> str | None:
     """Return the file that this process would get for `name`, or WSL's, leaving cudaenv's folders out."""
     folders = [folder for folder in search_path(os.environ) if "/opt/cudaenv/" not in folder]
-    candidates = [f"{folder}/{name}" for folder in folders]
-    candidates += [
-        cached().get(name, ""),
-        *(f"{folder}/{name}" for folder in (*PLATFORM.loader_folders, PLATFORM.wsl_folder)),
-    ]
-    return next(filter(os.path.isfile, candidates), None)
+    return next(filter(os.path.isfile, (f"{folder}/{name}" for folder in folders)), None) or standard_library(name)
+
+
+def standard_library(name: str) -> str | None:
+    """Return the file that a process without LD_LIBRARY_PATH would get for `name`, or WSL's."""
+    in_folders = (f"{folder}/{name}" for folder in (*PLATFORM.loader_folders, PLATFORM.wsl_folder))
+    return next(filter(os.path.isfile, [cached().get(name, ""), *in_folders]), None)

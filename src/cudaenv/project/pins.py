@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cudaenv import events
+from cudaenv.model.versions import Version, numbers
 from cudaenv.probe import project_files
 from cudaenv.probe.project_root import DEPENDENCY_FILES, trainer_in
 from cudaenv.probe.snapshot import Snapshot
@@ -56,6 +57,17 @@ def optimizer_pin(listings: list[Listing]) -> str | None:
     named = [dependency for listing in listings for dependency in listing.named(OPTIMIZER)]
     limits = [limit for listing in listings for limit in listing.constraints if limit.name == OPTIMIZER]
     return next((str(found.specifier) for found in [*named, *limits] if found.specifier), "") if named else None
+
+
+def torch_pin(listings: list[Listing]) -> Version:
+    """Return the release of torch that the project fixes, such as (2, 1) for `torch==2.1.*`; empty if it fixes none."""
+    for listing in listings:
+        for dependency in listing.named("torch") + listing.named("pytorch"):
+            for clause in dependency.specifier:
+                release = numbers(clause.version)
+                if len(release) > 1 and (clause.operator.startswith("==") or (clause.operator == "~=" and release[2:])):
+                    return release[:2]
+    return ()
 
 
 def files_read(snapshot: Snapshot) -> Iterator[Path]:

@@ -11,13 +11,15 @@ from pathlib import Path
 
 from cudaenv.conda.client import Unsolvable
 from cudaenv.errors import CudaenvError
+from cudaenv.model import compilers
 from cudaenv.model.desired import Package
+from cudaenv.model.platform import PLATFORM
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.versions import numbers
-from cudaenv.probe import copies, elf, loader
+from cudaenv.probe import compiler, copies, elf, loader
 from cudaenv.probe.python import Env
 
-NCCL, RUNTIME = "libnccl.so.2", "libstdc++.so.6"
+NCCL = "libnccl.so.2"
 SERIES = "GLIBCXX_3.4."
 LAST_GCC = 30  # where the search gives up
 
@@ -29,19 +31,13 @@ def _offered(path: str | Path | None) -> set[str]:
         return set()
 
 
-def _system_gcc() -> int:
-    """Return the GCC of the system's libstdc++: 12 has GLIBCXX_3.4.30, and each release adds one, but 13 adds two."""
-    names = _offered(loader.system_library(RUNTIME))
-    newest = max((int(name.removeprefix(SERIES)) for name in names if name.startswith(SERIES)), default=18)
-    return newest - (18 if newest < 32 else 19)
-
-
 def fitting(spec: str, solve: Callable[[str, dict[str, str]], list[Package]]) -> str:
     """Narrow `spec` to the newest build for this machine's libstdc++, else for the nearest newer one.
 
     A package names the GCC that built it, and often needs less. `solve` takes a spec and what counts as installed.
     """
-    for gcc in range(_system_gcc(), LAST_GCC):
+    system = compiler.library_version(loader.system_library(PLATFORM.libstdcxx))
+    for gcc in range(compilers.newest_gcc_for(system) or 0, LAST_GCC):
         with suppress(Unsolvable):
             packages = solve(spec, dict.fromkeys(["libstdcxx", "libstdcxx-ng"], f"{gcc}.99"))
             return next("{name} {version} {build}".format(**found) for found in packages if found["name"] == "nccl")
@@ -53,8 +49,8 @@ def check(prefix: Prefix, env: Env | None, minor: str) -> None:
     library = prefix.toolkit(minor) / "lib" / NCCL
     if not library.exists() or NCCL in copies.in_env(prefix, env):
         return
-    runtimes = [prefix.path / "lib" / RUNTIME, loader.system_library(RUNTIME)]
-    lacking = elf.versions(library).needed.get(RUNTIME, set()).difference(*map(_offered, runtimes))
+    runtimes = [prefix.path / "lib" / PLATFORM.libstdcxx, loader.system_library(PLATFORM.libstdcxx)]
+    lacking = elf.versions(library).needed.get(PLATFORM.libstdcxx, set()).difference(*map(_offered, runtimes))
     if lacking:
         raise CudaenvError(
             "glibcxx-too-old",

@@ -12,11 +12,11 @@ from cudaenv import events
 from cudaenv.conda.client import Client, Unsolvable
 from cudaenv.conda.index import Index
 from cudaenv.errors import CudaenvError
-from cudaenv.model import recipes, releases
+from cudaenv.model import recipes
 from cudaenv.model.desired import FORGE, NVIDIA, Package, Toolkit, is_usable, minor_of
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import Version, dotted, numbers
-from cudaenv.probe import compiler, machine
+from cudaenv.probe import machine
 from cudaenv.toolkit import labels, nccl
 
 
@@ -38,28 +38,22 @@ def has_nvcc(packages: list[Package]) -> bool:
     return any(package["name"] == "cuda-nvcc" for package in packages)
 
 
-def lacks_compiler(toolkit: Toolkit) -> bool:
-    """Return whether its nvcc has no host compiler on this machine, as after an upgrade of the system."""
-    names = {package["name"] for package in toolkit["packages"]}
-    return (
-        "cuda-nvcc" in names
-        and PLATFORM.compiler_package not in names
-        and not compiler.accepted(numbers(toolkit["version"])[:2])
-    )
-
-
 def resolve(client: Client, request: Toolkit) -> Toolkit:
     """Return the toolkit with its version, source and exact packages filled in."""
     found = Found("", minor_of(request), [])
     if _specs(request, "required"):
         found = _from_labels(client, request) or _from_channel(client, request)
     packages = found.packages + _companions(client, request, found.packages)
+    check_usable(packages)
+    channel = client.channels.name(request["channel"])
+    return request | {"channel": channel, "version": found.version, "source": found.source, "packages": packages}
+
+
+def check_usable(packages: list[Package]) -> None:
     for package in packages:
         if not is_usable(package):
             message = f"{package['channel']} lists {package['filename']!r} with an unusable name or no hash"
             raise CudaenvError("bad-index", message, "use another --channel, or report it to this one's owner")
-    channel = client.channels.name(request["channel"])
-    return request | {"channel": channel, "version": found.version, "source": found.source, "packages": packages}
 
 
 def _asked(request: Toolkit) -> Version:
@@ -184,17 +178,11 @@ def _version(request: Toolkit, packages: list[Package]) -> str:
 
 
 def _companions(client: Client, request: Toolkit, toolkit: list[Package]) -> list[Package]:
-    """Return extras and a host compiler from conda-forge.
+    """Return extras from conda-forge.
 
     The toolkit counts as installed, so no second one comes along.
     """
     specs = [*request["extras"], *filter(is_extra, request["needed"])]
-    pins = []
-    if has_nvcc(toolkit) and not compiler.accepted(_asked(request)):
-        specs.append(f"{PLATFORM.compiler_package} <{releases.facts(_asked(request))['gcc'] + 1}")
-        # Programs linked against a newer glibc than the machine's would not start on it.
-        newest = min(machine.glibc(), numbers(releases.major_facts(_asked(request)[0]).get("glibc", "99")))
-        pins.append(f"{PLATFORM.sysroot_package} <={dotted(newest)}")
     if not specs:
         return []
     provided = dict.fromkeys(
@@ -208,7 +196,7 @@ def _companions(client: Client, request: Toolkit, toolkit: list[Package]) -> lis
 
     narrowed = [nccl.fitting(spec, alone) if spec.startswith("nccl") else spec for spec in specs]
     try:
-        packages = client.solve(channels, narrowed, [], pins, provided).packages
+        packages = client.solve(channels, narrowed, [], [], provided).packages
     except Unsolvable as error:
         message = f"conda-forge has no {' and '.join(specs)} for CUDA {minor_of(request)}"
         raise CudaenvError(

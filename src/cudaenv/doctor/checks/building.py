@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
+from cudaenv.activation import defaults
 from cudaenv.doctor.finding import HARMLESS, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import releases
 from cudaenv.model.platform import PLATFORM
-from cudaenv.model.versions import dotted, numbers
-from cudaenv.probe import compiler, machine
-from cudaenv.toolkit import resolve
+from cudaenv.model.versions import dotted
+from cudaenv.probe import compiler, nvcc
+from cudaenv.project import host_compiler
 
 COMPILES_AT_RUN_TIME = {"deepspeed", "flashinfer-python", "exllamav2"}
 
@@ -45,37 +47,45 @@ def check(inspection: Inspection) -> Iterator[Finding]:
                 command=add,
             )
         return
-    nvcc = f"{home}/bin/nvcc is {dotted(inspection.nvcc)}"
+    found = f"{home}/bin/nvcc is {dotted(inspection.nvcc)}"
     if inspection.cuda and inspection.nvcc[0] != inspection.cuda[0]:
         message = (
             f"Only if you compile: nvcc is CUDA {dotted(inspection.nvcc)}, and torch uses {dotted(inspection.cuda)}."
         )
-        yield Finding("nvcc-mismatch", WARNING, message, [nvcc], command=add)
+        yield Finding("nvcc-mismatch", WARNING, message, [found], command=add)
         return
     for gpu in inspection.machine.capabilities:
         if not releases.compiles_for(inspection.nvcc, gpu):
             message = f"Compiling for compute capability {dotted(gpu)} takes {releases.describe_span(gpu)}."
-            yield Finding("nvcc-mismatch", WARNING, message, [nvcc], "cudaenv add VERSION")
+            yield Finding("nvcc-mismatch", WARNING, message, [found], "cudaenv add VERSION")
     library = any((home / folder / "libcudart.so").exists() for folder in ("lib64", "lib", PLATFORM.multiarch_folder))
     present = {"include/cuda_runtime.h": (home / "include/cuda_runtime.h").exists(), "lib64/libcudart.so": library}
     if lacking := [name for name, exists in present.items() if not exists]:
         message = "Builds would not find CUDA's headers or libraries under CUDA_HOME."
         yield Finding("toolkit-layout", WARNING, message, [f"{home} has no {name}" for name in lacking], command=add)
-    gcc = compiler.gcc_major(inspection.environ.get("CXX") or "g++")
-    newest, glibc = (
-        releases.facts(inspection.nvcc)["gcc"],
-        numbers(releases.major_facts(inspection.nvcc[0]).get("glibc", "99")),
-    )
-    ours = (
-        inspection.view
-        and home == inspection.view
-        and not resolve.lacks_compiler(inspection.state["toolkits"][inspection.view.name])
-    )
-    if not ours and ((gcc or 99) > newest or machine.glibc() > glibc):
-        evidence = [
-            nvcc,
-            f"it accepts GCC {newest} at most; g++ is {gcc or 'missing'}, glibc {dotted(machine.glibc())}",
-        ]
-        yield Finding(
-            "host-compiler", WARNING, "nvcc would refuse this system's compiler or headers.", evidence, command=add
-        )
+        return
+    yield from _host_compiler(inspection, home, add)
+
+
+def _host_compiler(inspection: Inspection, home: Path, add: list[str]) -> Iterator[Finding]:
+    """Judge the compiler as `add` does: by what nvcc and torch accept, and by compiling a program."""
+    snapshot, environ, cuda = inspection.snapshot, inspection.environ, inspection.nvcc
+    if inspection.view and home == inspection.view:
+        toolkit = inspection.state["toolkits"][home.name]
+        add = ["cudaenv", "add", home.name]
+        host = host_compiler.choose(snapshot, toolkit)
+        is_current = host is not None and defaults.names_compiler(home, host)
+        problem = host_compiler.nvcc_problem(snapshot, toolkit, environ)
+    else:
+        major = compiler.gcc_major(environ.get("CXX") or compiler.DEFAULT, environ["PATH"])
+        is_current = host_compiler.allowed(snapshot, cuda).holds(major)
+        problem = nvcc.problem(home / "bin/nvcc", nvcc.file_identity(home / "bin/nvcc"), [], environ)
+    if problem:
+        named = [name for name in nvcc.OVERRIDES if name in environ]
+        advice, command = (f"unset {' '.join(named)}", []) if named else ("", add)
+        yield Finding("host-compiler", WARNING, "nvcc cannot compile a small program.", [problem], advice, command)
+    elif not is_current:
+        message = f"CUDA builds here need {host_compiler.allowed(snapshot, cuda)}, and would get another compiler."
+        yield Finding("host-compiler", WARNING, message, [f"{home}/bin/nvcc is {dotted(cuda)}"], command=add)
+    for name, sentence in host_compiler.unsuitable_choices(snapshot, cuda, environ).items():
+        yield Finding("host-compiler", WARNING, f"{sentence}.", [f"{name}={environ[name]}"], f"unset {name}")
