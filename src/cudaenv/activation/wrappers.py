@@ -78,6 +78,12 @@ for argument do
     # The system may not have the libraries that these need.
     case $argument in -fopenmp | -fsanitize=*) set -- "$@" -Xlinker -rpath -Xlinker "$toolkit/lib" ;; esac
 done
+# It is built as a cross compiler, which does not read LIBRARY_PATH.
+rest=${{LIBRARY_PATH:+$LIBRARY_PATH:}}
+while [ -n "$rest" ]; do
+    folder=${{rest%%:*}} rest=${{rest#*:}}
+    set -- "$@" "-L${{folder:-.}}"
+done
 system=
 for folder in {library_folders}; do
     if [ -z "$system" ] && [ -e "$folder/crt1.o" ] && [ -e /usr/include/stdio.h ]; then system=$folder; fi

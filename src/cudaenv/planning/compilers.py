@@ -47,6 +47,9 @@ class NvccCompiles(NamedTuple):
 
     def run(self, work: Workspace) -> dict[str, str]:
         snapshot, toolkit = work.snapshot, work.state["toolkits"][self.minor]
+        if not (work.prefix.view(self.minor) / variables.NVCC).exists():
+            events.listener.warn(f"the cuda-nvcc package of {toolkit['source']} came without the program nvcc")
+            return {}
         environ = variables.apply(snapshot.variables, work.prefix.path, work.prefix.view(self.minor))
         host = host_compiler.choose(snapshot, toolkit)
         if problem := host_compiler.nvcc_problem(snapshot, toolkit, environ):
