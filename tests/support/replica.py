@@ -20,6 +20,16 @@ UNSEEN = [
     record("libcublas-dev", "12.6.3.3", [PIN, "libcublas 12.6.3.3 0"], ".conda"),
 ]
 BUILD_TOOLS = ("cmake", "ninja", "make")  # their packages run the system's
+# A few files of parts, under the names that the real packages give them.
+PART_FILES = {
+    "libcublas-dev": ["{include}/cublas_v2.h"],
+    "libcusolver-dev": ["{include}/cusolverDn.h"],
+    "libcusparse-dev": ["{include}/cusparse.h"],
+    "libcublas-static": ["{lib}/libcublas_static.a"],
+    "cuda-cupti-dev": ["{include}/cupti.h", "{lib}/libcupti.so"],
+    "cuda-gdb": ["bin/cuda-gdb"],
+    "nsight-compute": ["nsight-compute/2024.1.1/ncu", "nsight-compute/2024.1.1/host/target-linux-x64/nsys"],
+}
 NVCC = b'#!/bin/sh\necho "Cuda compilation tools, release %s, from $0 with $*"\n'
 
 
@@ -36,6 +46,13 @@ def payload(entry, minor, split_layout):
         )
     if name == "cuda-cudart-dev":
         files[f"{include}/cuda_runtime.h"] = b"\n"
+    holders = [name]
+    if name == "cuda-cupti" and not split_layout:
+        holders.append("cuda-cupti-dev")
+    if name == "libcublas-dev" and major == 11:
+        holders.append("libcublas-static")
+    for path in (path for holder in holders for path in PART_FILES.get(holder, ())):
+        files[path.format(lib=lib, include=include)] = f"#!/bin/sh\necho {name} {entry['version']}\n".encode()
     if name == "cuda-driver-dev":
         files[f"{lib}/stubs/libcuda.so"] = library("libcuda.so.1")
     if name == "libcublas":
@@ -67,9 +84,9 @@ def build(root):
     bait = [record(name, "13.9.99") for name in names]
     publish(root / "nvidia", bait, "13.9", True, sha256=True)
     system = [
-        record(name, "14.1", extension=".conda")
-        for name in ("libgcc-ng", "libstdcxx-ng", "ocl-icd", "gmp", *BUILD_TOOLS)
+        record(name, "14.1", extension=".conda") for name in ("libgcc-ng", "libstdcxx-ng", "ocl-icd", *BUILD_TOOLS)
     ]
+    system.append(record("gmp", "6.3.0", extension=".conda"))
     compilers = [
         record("gxx_impl_linux-64", version, ["sysroot_linux-64"]) for version in ("10.4", "11.4", "12.4", "15.1")
     ]

@@ -23,14 +23,29 @@ def entries(toolkit: Path) -> dict[str, str | bytes]:
     stems = {library.plain.removesuffix(".so") for library in libraries.known().values()}
     own, shared = library_folders(toolkit)
     take(own, "lib64")
-    take(shared, "lib64", "|".join([*sorted(stems), r"lib(cuda|culibos|nv|lapack_static|metis_static)", "stubs$"]))
+    others = r"lib(cuda|culibos|cufilt|nv|checkpoint|pcsamplingutil|lapack_static|metis_static)"
+    take(shared, "lib64", "|".join([*sorted(stems), others, "stubs$"]))
     targets = toolkit / PLATFORM.target_folder
     take(targets / "include", "include")
     take(toolkit / "include", "include", "cudnn|nccl" if targets.is_dir() else "")
-    take(toolkit / "bin", "bin", recipes.load("toolkits")["packages"]["programs"])
+    # NVIDIA's own installer keeps CUPTI apart, so builds look in both places.
+    for folder, pattern in (
+        ("include", r"cupti|nvperf|generated_\w+_meta|cuda_stdint|Open(acc|mp)$"),
+        ("lib64", r"lib(cupti|nvperf|checkpoint|pcsamplingutil)"),
+    ):
+        take(toolkit / "extras/CUPTI" / folder, folder)
+        is_cupti = re.compile(f"{folder}/({pattern})").match
+        found.update({f"extras/CUPTI/{name}": target for name, target in found.items() if is_cupti(name)})
+    data = recipes.load("toolkits")["packages"]
+    for name in files.listdir(toolkit):
+        for pattern in data["elsewhere"].get(name.rstrip("-.0123456789"), ()):
+            for path in (*(toolkit / name).glob(pattern), *(toolkit / name).glob(f"20*/{pattern}")):
+                found.setdefault(f"bin/{path.name}", str(path))
+    take(toolkit / "bin", "bin", data["programs"])
     found.pop("bin/nvcc.profile", None)
-    if (toolkit / "nvvm").is_dir():
-        found["nvvm"] = str(toolkit / "nvvm")
+    for name in ("nvvm", "compute-sanitizer"):
+        if (toolkit / name).is_dir():
+            found[name] = str(toolkit / name)
     if any(name.startswith("lib64/") for name in found):
         found["lib"] = "lib64"
     return found

@@ -117,13 +117,29 @@ def parse_channel(text: str) -> str:
     raise UsageError("bad-channel", "the channel is not nvidia, conda-forge or a URL", "give one of those")
 
 
-def parse_extras(words: Iterable[str]) -> list[str]:
-    """Return one spec per name, the last one given, from "cudnn", "cudnn=8", "cuDNN==8.9" or "cudnn,nccl"."""
-    known = recipes.load("toolkits")["packages"]["extras"]
+def parse_extras(words: Iterable[str], version: Version = ()) -> list[str]:
+    """Return one spec per name, the last one given, from "cupti", "libnpp-static", "cuDNN==8.9" or "cudnn,nccl".
+
+    A soname becomes its part once the toolkit's `version` is known.
+    """
     found = {}
     for word in (part.strip().lower() for text in words for part in text.split(",")):
-        match = re.fullmatch(r"([a-z]+)\s*(?:={0,2}\s*([0-9]+(?:\.[0-9]+)*))?", word)
-        if not match or match[1] not in known:
-            raise UsageError("bad-extra", f"{word!r} is not an extra", f"choose from {', '.join(known)}, as in cudnn=8")
-        found[match[1]] = f"{match[1]}={match[2]}" if match[2] else match[1]
+        versioned = recipes.load("toolkits")["packages"]["extras"]
+        if not word:
+            raise UsageError("bad-extra", "a part's name is empty", "name one, such as cupti, static or cudnn=8")
+        match = re.fullmatch(
+            rf"({'|'.join(versioned)})\s*={{0,2}}\s*([0-9.]+)|(.+?)\s*(?:([=<>~!]+)\s*(.*))?", word, re.S
+        )
+        assert match
+        name, sign, number = (match[1], "=", match[2]) if match[1] else (match[3], match[4], match[5])
+        if name not in versioned:
+            from cudaenv.model import parts
+
+            name = parts.name_for(name, version)
+        if sign and name not in versioned:
+            hint = f"leave the version out: a part has its toolkit's. Only {' and '.join(versioned)} take one"
+            raise UsageError("bad-extra", f"{word!r} gives a version, and {name} takes none", hint)
+        if sign and not (sign in ("=", "==") and re.fullmatch(r"[0-9]+(\.[0-9]+)*", number)):
+            raise UsageError("bad-extra", f"{word!r} has no valid version", f"write {name} or {name}=N, as in cudnn=8")
+        found[name.partition("=")[0]] = f"{name}={number}" if sign else name
     return sorted(found.values())

@@ -13,13 +13,12 @@ from cudaenv.model.desired import (
     Build,
     Desired,
     Toolkit,
-    minor_of,
     nothing,
     parse_channel,
     parse_extras,
     unresolved,
 )
-from cudaenv.model.versions import parse_capabilities, parse_cuda
+from cudaenv.model.versions import Version, dotted, parse_capabilities, parse_cuda
 
 FORMAT = 1
 LARGEST = 10_000_000
@@ -108,12 +107,16 @@ def _choice(table: dict[str, Any], key: str, choices: tuple[str, ...], default: 
     return value or default
 
 
-def _request(version: str, table: dict[str, Any]) -> Toolkit:
+def _release(version: str) -> Version:
     parsed = parse_cuda(version)
     if len(parsed) < 2:
         raise _wrong(f"CUDA {version} could mean any of its releases", f'name the minor too, as in "{parsed[0]}.4"')
-    extras, channel = parse_extras(_texts(table, "extras")), parse_channel(_text(table, "channel"))
-    return unresolved(parsed, _choice(table, "profile", PROFILES, "dev"), extras, channel)
+    return parsed
+
+
+def _request(version: Version, table: dict[str, Any]) -> Toolkit:
+    extras, channel = parse_extras(_texts(table, "extras"), version), parse_channel(_text(table, "channel"))
+    return unresolved(version or (0, 0), _choice(table, "profile", PROFILES, "dev"), extras, channel)
 
 
 def _parse(content: dict[str, Any]) -> Manifest:
@@ -129,20 +132,20 @@ def _parse(content: dict[str, Any]) -> Manifest:
     for version, table in listed.items():
         if isinstance(table, dict) and any(map(str.isdigit, table)):
             raise _wrong(f"TOML splits [toolkits.{version}.{min(table)}] at the point", 'quote it: [toolkits."12.4"]')
-        minor = minor_of(_request(version, top))
+        minor = dotted(_release(version)[:2])
         if minor in tables:
             raise _wrong(f"CUDA {minor} is listed twice", "keep one: a prefix holds one toolkit per minor")
         tables[minor] = version, {**top, **_table(table, f'toolkits."{version}"', TOOLKIT_KEYS)}
     current = ""
     if selected := _text(top, "cuda"):
-        current = minor_of(_request(selected, top))
+        current = dotted(_release(selected)[:2])
         version, table = tables.get(current, (selected, top))
         tables[current] = max(selected, version, key=lambda text: len(parse_cuda(text))), table
     elif tables:
         raise _wrong("no toolkit is selected", f'add cuda = "{max(tables)}" at the top')
-    toolkits = {minor: _request(*pair) for minor, pair in tables.items()}
+    toolkits = {minor: _request(_release(version), table) for minor, (version, table) in tables.items()}
     desired = _settings(top) | {"toolkits": toolkits, "selected": current}
-    return Manifest(_text(top, "prefix"), desired, _request("0.0", top))
+    return Manifest(_text(top, "prefix"), desired, _request((), top))
 
 
 def _settings(top: dict[str, Any]) -> Desired:

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from cudaenv import events
 from cudaenv.conda.client import Client, Unsolvable
-from cudaenv.conda.index import Index
 from cudaenv.errors import CudaenvError
 from cudaenv.model import recipes
-from cudaenv.model.desired import FORGE, NVIDIA, Package, Toolkit, is_usable, minor_of
-from cudaenv.model.platform import PLATFORM
+from cudaenv.model.desired import FORGE, NVIDIA, Package, Toolkit, is_usable, minor_of, parse_extras, satisfies
+from cudaenv.model.parts import ALL_STATIC
 from cudaenv.model.versions import Version, dotted, numbers
-from cudaenv.probe import machine
-from cudaenv.toolkit import labels, nccl
+from cudaenv.toolkit import labels, nccl, parts
+from cudaenv.toolkit.solving import Source, exact_pins
+from cudaenv.toolkit.solving import is_cuda as is_cuda
+from cudaenv.toolkit.solving import virtual_packages as virtual_packages
+
+# Every release has this package. It shows that a source has the release, when only parts are asked for.
+ANCHOR = "cuda-cudart"
 
 
 class Found(NamedTuple):
     source: str
     version: str
     packages: list[Package]
-
-
-def is_cuda(name: str) -> bool:
-    return re.match(recipes.load("toolkits")["packages"]["cuda"], name) is not None
 
 
 def is_extra(spec: str) -> bool:
@@ -38,10 +36,18 @@ def has_nvcc(packages: list[Package]) -> bool:
     return any(package["name"] == "cuda-nvcc" for package in packages)
 
 
+def extending(held: Toolkit | None, request: Toolkit) -> Toolkit:
+    """Return `request` so that `resolve` keeps the release and the packages of `held`, if only its parts change."""
+    if held and satisfies(held, request | {"extras": held["extras"], "needed": []}):
+        return request | {"version": held["version"], "source": held["source"], "packages": held["packages"]}
+    return request
+
+
 def resolve(client: Client, request: Toolkit) -> Toolkit:
     """Return the toolkit with its version, source and exact packages filled in."""
+    request = request | {"extras": parse_extras(request["extras"], _asked(request))}
     found = Found("", minor_of(request), [])
-    if _specs(request, "required"):
+    if _specs(request, "required") or _parts(request):
         found = _from_labels(client, request) or _from_channel(client, request)
     packages = found.packages + _companions(client, request, found.packages)
     check_usable(packages)
@@ -66,65 +72,68 @@ def _specs(request: Toolkit, kind: str) -> list[str]:
     return [*profile.get(kind, []), *needed]
 
 
-def _solve_toolkit(
-    client: Client, request: Toolkit, channels: list[list[Index]], required: list[str], optional: list[str]
-) -> list[Package]:
-    data = recipes.load("toolkits")["packages"]
-    provided = {
-        **virtual_packages(),
-        **dict.fromkeys(data["compilers"], "99"),
-        PLATFORM.sysroot_package: dotted(machine.glibc()),
-    }
-    from_labels = labels.version_of(channels[0][0].channel)  # then the labels hold the minor
-    pins = [f"{name} {minor_of(request)}.*" for name in (["cuda-version"] if from_labels else data["tracking"])]
-    packages, depends = client.solve(channels, required, optional, pins, provided)
-    if "://" not in request["channel"]:
+def _parts(request: Toolkit) -> list[str]:
+    return [spec for spec in request["extras"] if not is_extra(spec)]
+
+
+def _solve_toolkit(source: Source, request: Toolkit, required: list[str], optional: list[str]) -> list[Package]:
+    """Return the packages of the profile and of the parts. Raise parts.Lacking if the release is without a part."""
+    is_anchored = not _specs(request, "required") and not any(spec.startswith("cudatoolkit") for spec in required)
+    anchored = [*required, *([ANCHOR] if is_anchored else [])]
+    packages = source.solve(anchored, optional)
+    versions = {package["name"]: package["version"] for package in packages}
+    required = [*required, *(name for name in optional if name in versions)]
+    added, pins = [], []
+    if "cudatoolkit" in versions:
+        parts.check_in_cudatoolkit(_parts(request))
+    else:
+        release = parts.Release(_asked(request)[0], versions, has_nvcc(packages), "cuda-version" not in versions)
+        candidates = parts.candidates(_parts(request), release)
+        if candidates:
+            pins = source.pins_to_release(candidates, packages, _version(request, packages))
+            available = source.available(candidates, [*anchored, *required], pins) | set(versions)
+            added = parts.choose(_parts(request), release, available)
+    if not (added or is_anchored or request["packages"]):
         return packages
-    # NVIDIA's metapackages up to 12.4 give each part a floor and no ceiling. Within one minor's labels that is safe.
-    # A mirror may hold many releases, and there the metapackage's floor, the lowest, tells which version belongs.
-    floors = [(m[1], m[2]) for spec in depends if (m := re.fullmatch(r"(\S+) ?>= ?([\d.]+)", spec)) and is_cuda(m[1])]
-    lowest = dict(sorted(floors, key=lambda floor: numbers(floor[1]), reverse=True))
-    ceilings = [f"{name} <={version}" for name, version in lowest.items() if name != "cuda-version"]
-    return client.solve(channels, required, optional, pins + ceilings, provided).packages
+    return source.solve_keeping(request["packages"], [*required, *added], pins)
 
 
-def virtual_packages() -> dict[str, str]:
-    return {"__unix": "0", "__linux": dotted(numbers(os.uname().release)[:2]), "__glibc": dotted(machine.glibc())}
+def _lacking(error: parts.Lacking, source: str, version: str) -> CudaenvError:
+    other = {NVIDIA: f"--channel {FORGE}", FORGE: f"--channel {NVIDIA}"}.get(source, "another --channel")
+    names = ("static libraries" if name == ALL_STATIC else name for name in error.names)
+    message = f"CUDA {version} from {source} has no {' and no '.join(names)}"
+    return CudaenvError("unavailable", message, f"leave it out, or try another release or {other}", error.cause)
 
 
 def _from_labels(client: Client, request: Toolkit) -> Found | None:
-    if request["channel"] not in ("", NVIDIA):
+    if request["channel"] not in ("", NVIDIA) or request["source"] == FORGE:
         return None
     present = labels.discover(client, _asked(request))
-    chosen = max((label for label in present if label[: len(_asked(request))] == _asked(request)), default=None)
-    if chosen is None:
+    fitting = [label for label in present if label[: len(_asked(request))] == _asked(request)]
+    if not fitting:
         missing = f"NVIDIA's channel has no label for CUDA {dotted(_asked(request))}"
         if request["channel"]:
             near = f"it has {', '.join(map(dotted, sorted(present)))}" if present else ""
             raise CudaenvError("unavailable", missing, "choose another version, or --channel conda-forge", near)
         events.listener.warn(f"{missing}; trying conda-forge's {minor_of(request)} packages")
         return None
+    chosen = numbers(request["version"]) if numbers(request["version"]) in fitting else max(fitting)
     channels = [present[label] for label in labels.nearest_first(chosen, list(present))]
     names = {name for indexes in channels for index in indexes for name in index.names()}
     wanted = _specs(request, "required"), [name for name in _specs(request, "optional") if name in names]
+    source = Source(client, NVIDIA, minor_of(request), channels)
     try:
         if "cuda-version" not in names:  # labels before 12.5 are self-contained, which saves conda-forge's index
             with suppress(Unsolvable):
-                packages = _solve_toolkit(client, request, channels, wanted[0] + wanted[1], [])
-                return Found(NVIDIA, dotted(chosen), packages)
-        packages = _solve_toolkit(client, request, [*channels, client.indexes(FORGE)], *wanted)
-        if strays := _parts_from_forge(packages):
-            raise Unsolvable(f"no label of {minor_of(request)} has a fitting {', '.join(strays)}")
+                return Found(NVIDIA, dotted(chosen), _solve_toolkit(source, request, wanted[0] + wanted[1], []))
+        source = source._replace(channels=[*channels, client.indexes(FORGE)])
+        return Found(NVIDIA, dotted(chosen), _solve_toolkit(source, request, *wanted))
     except Unsolvable as error:
         message = f"NVIDIA's labels do not hold a complete CUDA {dotted(chosen)} ({request['profile']})"
         hint = "try another patch release or --profile, or --channel conda-forge"
         raise CudaenvError("unsolvable", message, hint, str(error)) from None
-    return Found(NVIDIA, dotted(chosen), packages)
-
-
-def _parts_from_forge(packages: list[Package]) -> list[str]:
-    """Return parts of the toolkit that the solver took from conda-forge. cuda-version holds no files."""
-    return [p["name"] for p in packages if p["channel"] == FORGE and is_cuda(p["name"]) and p["name"] != "cuda-version"]
+    except parts.Lacking as error:
+        raise _lacking(error, NVIDIA, dotted(chosen)) from None
 
 
 def _attempts(request: Toolkit) -> Iterator[tuple[list[str], list[str]]]:
@@ -135,35 +144,42 @@ def _attempts(request: Toolkit) -> Iterator[tuple[list[str], list[str]]]:
         yield [*_specs(request, "required"), *(f"{name} {version}.*" for name in whole)], optional
         if _asked(request)[0] == 11:
             yield [f"cudatoolkit {version}.*"], []
-    if _asked(request)[0] > 11 and request["profile"] != "needed" and (parts := _specs(request, "parts")):
-        yield parts, optional
+    if _asked(request)[0] > 11 and request["profile"] != "needed" and (leaves := _specs(request, "parts")):
+        yield leaves, optional
 
 
 def _from_channel(client: Client, request: Toolkit) -> Found:
-    source = client.channels.name(request["channel"] or FORGE)
-    indexes = client.indexes(source)
+    name = client.channels.name(request["channel"] or FORGE)
+    indexes = client.indexes(name)
     if not indexes:
         hint = "check --channel, and that your conda mirror carries it"
-        raise CudaenvError("unavailable", f"the channel {source} has no index", hint)
-    problems = []
-    for system in [[]] if source == FORGE else [[], [FORGE]]:
-        channels = [indexes, *map(client.indexes, system)]
+        raise CudaenvError("unavailable", f"the channel {name} has no index", hint)
+    problems, lacking = [], None
+    for system in [[]] if name == FORGE else [[], [FORGE]]:
+        source = Source(client, name, minor_of(request), [indexes, *map(client.indexes, system)])
         for required, optional in _attempts(request):
             # Without cuda-version in the solution, nothing holds conda-forge's libraries at this minor.
             anchor = ["cuda-version"] if _asked(request)[0] > 11 else []
             try:
-                if source == FORGE:
-                    packages = _solve_toolkit(client, request, channels, required + anchor, optional)
+                if name == FORGE:
+                    packages = _solve_toolkit(source, request, required + anchor, optional)
                 else:
-                    packages = _solve_toolkit(client, request, channels, required, anchor * (not system) + optional)
+                    packages = _solve_toolkit(source, request, required, anchor * (not system) + optional)
             except Unsolvable as error:
                 problems.append(str(error))
                 continue
-            if source == FORGE or not _parts_from_forge(packages):
-                return Found(source, _version(request, packages), packages)
+            except parts.Lacking as error:
+                lacking = error
+                break
+            version = _version(request, packages)
+            if numbers(version)[: len(_asked(request))] != _asked(request):
+                events.listener.warn(f"this channel has no CUDA {dotted(_asked(request))}; using {version}")
+            return Found(name, version, packages)
+    if lacking:
+        raise _lacking(lacking, name, minor_of(request))
     raise CudaenvError(
         "unavailable",
-        f"{source} has no CUDA {minor_of(request)} ({request['profile']})",
+        f"{name} has no CUDA {minor_of(request)} ({request['profile']})",
         "`cudaenv list --available` shows the known releases; another --channel or --profile may have it",
         problems[0] if problems else "",
     )
@@ -171,10 +187,7 @@ def _from_channel(client: Client, request: Toolkit) -> Found:
 
 def _version(request: Toolkit, packages: list[Package]) -> str:
     named = (p["version"] for p in packages if p["name"] in ("cuda-libraries", "cudatoolkit"))
-    version = next(named, minor_of(request))
-    if numbers(version)[: len(_asked(request))] != _asked(request):
-        events.listener.warn(f"this channel has no CUDA {dotted(_asked(request))}; using {version}")
-    return version
+    return next(named, minor_of(request))
 
 
 def _companions(client: Client, request: Toolkit, toolkit: list[Package]) -> list[Package]:
@@ -182,7 +195,7 @@ def _companions(client: Client, request: Toolkit, toolkit: list[Package]) -> lis
 
     The toolkit counts as installed, so no second one comes along.
     """
-    specs = [*request["extras"], *filter(is_extra, request["needed"])]
+    specs = list(filter(is_extra, [*request["extras"], *request["needed"]]))
     if not specs:
         return []
     provided = dict.fromkeys(
@@ -194,12 +207,24 @@ def _companions(client: Client, request: Toolkit, toolkit: list[Package]) -> lis
     def alone(spec: str, installed: dict[str, str]) -> list[Package]:
         return client.solve(channels, [spec], [], [], provided | installed).packages
 
+    def solve(wanted: list[str], kept: list[Package]) -> list[Package]:
+        packages = client.solve(channels, wanted, [], exact_pins(kept), provided).packages
+        return [package for package in packages if package["name"] not in provided]
+
+    # What the toolkit holds stays if it can. Only an NCCL that is new has to be fitted to the machine.
+    held = [package for package in request["packages"] if package["name"] not in provided]
+    others = [package for package in held if package["name"] != "nccl"]
+    if others != held:
+        with suppress(Unsolvable):
+            return solve(specs, held)
     narrowed = [nccl.fitting(spec, alone) if spec.startswith("nccl") else spec for spec in specs]
+    if others:
+        with suppress(Unsolvable):
+            return solve(narrowed, others)
     try:
-        packages = client.solve(channels, narrowed, [], [], provided).packages
+        return solve(narrowed, [])
     except Unsolvable as error:
         message = f"conda-forge has no {' and '.join(specs)} for CUDA {minor_of(request)}"
         raise CudaenvError(
             "unavailable", message, "ask for another version with --with, or leave it out", str(error)
         ) from None
-    return [package for package in packages if package["name"] not in provided]
