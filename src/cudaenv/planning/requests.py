@@ -30,7 +30,7 @@ def for_add(
             result |= {"profile": given["profile"], "needed": []}
         elif is_held and result["profile"] == "needed":
             result["profile"] = "dev"
-        result["extras"] = parse_extras([*result["extras"], *given["extras"]])
+        result["extras"] = parse_extras([*result["extras"], *given["extras"]], version)
         result["channel"] = given["channel"] or result["channel"]
         if snapshot.env and result["profile"] == "needed":
             sonames = list(optimizer_sonames) if snapshot.env.cuda[:1] == version[:1] else []
@@ -132,7 +132,7 @@ def _first_available(
         client.warm_up()
         try:
             with events.listener.step(f"Resolving CUDA {dotted(version)}"):
-                return resolve.resolve(client, request)
+                return resolve.resolve(client, resolve.extending(held, request))
         except CudaenvError as error:
             if error.code != "unavailable" or version == candidates[-1]:
                 raise
