@@ -158,6 +158,66 @@ def test_the_root_cause_comes_first_in_every_shape(cause, log):
         assert found[-1].severity == "harmless"
 
 
+GCC = "x.c:1:10: fatal error: {}: No such file or directory\ncompilation terminated."
+WORDINGS = {
+    ".h": [
+        GCC,
+        "x.c:1:10: fatal error: '{}' file not found",
+        'x.cu(1): catastrophic error: cannot open source file "{}"',
+        'default_program(1): catastrophic error: could not open source file "{}" (no directories in search list)',
+    ],
+    "": [
+        "/usr/bin/ld: cannot find -l{}: No such file or directory",
+        "/usr/bin/ld: cannot find -l{}\ncollect2: error: ld returned 1 exit status",
+        "/usr/bin/ld.gold: error: cannot find -l{}\n/tmp/x.o:x.c:function main: error: undefined reference to 'f'",
+        "ld.lld: error: unable to find library -l{}\nclang: error: linker command failed",
+        "mold: fatal: library not found: {}\ncollect2: error: ld returned 1 exit status",
+        "nvlink fatal   : Could not open input file 'lib{}.a'",
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cupti.h", "--with cupti"),
+        ("cudnn.h", "--with cudnn"),
+        ("nccl.h", "--with nccl"),
+        ("nvtx3/nvToolsExt.h", "--profile dev --with nvtx"),
+        ("cusparse.h", "--profile dev --with cusparse"),
+        ("thrust/system/cuda/vector.h", "--profile dev --with cccl"),
+        ("crt/host_config.h", "--profile dev --with nvcc"),
+        ("cublas_static", "--with static"),
+        ("cublasLt", "--profile dev --with cublas"),
+        ("cudart_static", "--profile dev --with cudart"),
+        ("cupti", "--with cupti"),
+        ("cupti_static", "--with cupti-static"),
+        ("cuda", "--with driver-stub"),
+        *((name, "") for name in ("Python.h", "cuda_utils.h", "cublas_wrappers.h", "cuda/vision.h", "cusparseLt.h")),
+        *((name, "") for name in ("ssl", "cuda_helpers", "cusparseLt", "curl")),
+    ],
+)
+def test_a_missing_file_gives_the_command_for_its_part(name, options):
+    for wording in WORDINGS[".h" if name.endswith(".h") else ""]:
+        for shape in SHAPES.values() if options else [str]:
+            log = shape(wording.format(name))
+            commands = [list(finding.command) for finding in read(log).findings if finding.command]
+            assert commands == ([["cudaenv", "add", *options.split()]] if options else []), log
+
+
+def test_one_command_supplies_all_missing_files_for_torchs_cuda():
+    others = "\n".join(GCC.format(f"own_{number}.h") for number in range(500))
+    log = f"Torch 2.5.1+cu124\n{others}\n{GCC.format('cupti.h')}\nld: cannot find -lnppc_static\n{GCC.format('cuda.h')}"
+    [finding] = read(log).findings
+    assert finding.fix == "cudaenv add 12.4 --profile dev --with cudart --with cupti --with static"
+    assert "--with npp-static" in finding.message and len(finding.evidence) == 3
+
+
+def test_triton_needs_the_driver_and_not_its_stub():
+    log = f'/usr/bin/ld: cannot find -lcuda\n  File "{PACKAGES}/triton/runtime/build.py", line 48, in _build'
+    assert read(log).findings[0].fix == "cudaenv doctor --fix"
+
+
 def test_noise_alone_is_harmless_and_more_is_asked_for():
     found, _, unsettled = read(f"{TENSORFLOW}\n{LAUNCHER}")
     assert {(finding.id, finding.severity) for finding in found} == {

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
-from cudaenv.doctor import logscan
+from cudaenv.doctor import logscan, missing_files
 from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
 from cudaenv.doctor.logscan import Block, squash
 from cudaenv.model import libraries, recipes
+from cudaenv.model.parts import Part
 from cudaenv.model.versions import dotted, parse_cuda
 
 GAP = 200
@@ -28,6 +29,7 @@ class Hit(NamedTuple):
     evidence: str
     proof: bool
     beside: list[str]
+    part: Part | None = None  # the one that holds a missing header or library
 
 
 class Explanation(NamedTuple):
@@ -83,6 +85,7 @@ def _scan(stream: BinaryIO) -> tuple[dict[str, list[Hit]], dict[str, str]]:
     readers = list(map(Sign, data["version"]))
     hits: dict[str, list[Hit]] = {}
     versions: dict[str, str] = {}
+    seen: set[str] = set()
     for block in logscan.blocks(stream):
         passable = {b"", *(gate for gate in GATES if gate in block.squashed)}
         for item in list(waiting):
@@ -90,6 +93,8 @@ def _scan(stream: BinaryIO) -> tuple[dict[str, list[Hit]], dict[str, str]]:
             if sign.gate in passable and (found := sign.first(block)):
                 hits.setdefault(key, []).append(Hit(*found, proof, sign.rule.get("beside", [])))
                 waiting.remove(item)
+        for missing in missing_files.find(block, seen):
+            hits.setdefault(missing.fault, []).append(Hit(missing.position, missing.evidence, True, [], missing.part))
         for reader in readers:
             if reader.rule["name"] not in versions and reader.gate in passable and (value := reader.value(block)):
                 versions[reader.rule["name"]] = value
@@ -130,7 +135,7 @@ def explain(stream: BinaryIO) -> Explanation:
         return next((other for other in causes if other not in mutual or proven.index(other) < proven.index(key)), None)
 
     def evidence(key: str) -> list[str]:
-        return list(dict.fromkeys(hit.evidence for hit in sorted(hits[key])))[:3]
+        return list(dict.fromkeys(hit.evidence for hit in sorted(hits[key], key=lambda hit: hit.position)))[:3]
 
     def position(key: str) -> tuple[bool, int]:
         return key not in proven, min(hit.position for hit in hits[key] if hit.proof == (key in proven))
@@ -141,7 +146,9 @@ def explain(stream: BinaryIO) -> Explanation:
         fault, certain = faults[key], key in proven
         message = fault["message"] if certain else f"Possibly: {fault['message']}"
         fix = fault["fix"].replace("{cuda}", cuda).strip()
-        findings.append(Finding(key, ERROR if certain or key == roots[0] else WARNING, message, evidence(key), fix))
+        finding = Finding(key, ERROR if certain or key == roots[0] else WARNING, message, evidence(key), fix)
+        wanted = [hit.part for hit in hits[key] if hit.part]
+        findings.append(missing_files.with_command(finding, wanted, cuda) if len(wanted) == len(hits[key]) else finding)
     for key in sorted(faults.keys() - roots, key=position):
         cause = str(cause_of(key))
         if lines := [line for line in evidence(key) if line not in evidence(cause)]:

@@ -51,6 +51,11 @@ class Block:
     def _index(self) -> tuple[list[bytes], list[int]]:
         return self._text.split(b"\n"), list(accumulate(map(len, self._squashed_lines.split(b"\n"))))
 
+    def line_ends(self, start: int, end: int) -> list[int]:
+        """Return where lines end inside this stretch of `squashed`."""
+        ends = self._index[1]
+        return ends[bisect_right(ends, start) : bisect_right(ends, end - 1)]
+
     def lines(self, start: int, end: int, around: int = 0) -> str:
         """Return the lines, joined and without borders, that hold this stretch of `squashed`."""
         lines, ends = self._index
