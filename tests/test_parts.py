@@ -143,6 +143,10 @@ def test_a_new_part_moves_nothing_else(user, editable):
     assert user.json(*ADD, "12.4", "--with", "cupti,nccl")["version"] == "12.4.0"
     added = versions(user, "12.4").items() - {(package["name"], package["version"]) for package in before}
     assert added == {("cuda-cupti", "12.4.99"), ("nccl", "2.22.3")}
+    put(user.folder / "cudaenv.toml", 'prefix = "env"\ncuda = "12.4"\nextras = ["cudnn", "gdb"]\n')
+    user("sync", env={"CUDAENV_CHANNEL": None})
+    added = versions(user, "12.4").items() - {(package["name"], package["version"]) for package in before}
+    assert added == {("cuda-gdb", "12.4.99")}
 
 
 def test_parts_go_through_the_project_files_and_undo(user):

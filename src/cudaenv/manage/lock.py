@@ -58,13 +58,13 @@ def resolved(snapshot: Snapshot, client: Client, listed: Desired, locked: Desire
     toolkits: dict[str, Toolkit] = {}
     for minor, request in listed["toolkits"].items():
         client.channels.name(request["channel"])  # it may hold a login
-        known = (source["toolkits"][minor] for source in (locked, snapshot.state) if minor in source["toolkits"])
+        known = [source["toolkits"][minor] for source in (locked, snapshot.state) if minor in source["toolkits"]]
         found = next((toolkit for toolkit in known if satisfies(toolkit, request)), None)
-        toolkits[minor] = found or _solve(snapshot, client, request)
+        toolkits[minor] = found or _solve(snapshot, client, request, known[0] if known else None)
     return toolkits
 
 
-def _solve(snapshot: Snapshot, client: Client, request: Toolkit) -> Toolkit:
+def _solve(snapshot: Snapshot, client: Client, request: Toolkit, held: Toolkit | None) -> Toolkit:
     from cudaenv.planning import compilers, missing_libraries
     from cudaenv.toolkit import resolve
 
@@ -78,5 +78,5 @@ def _solve(snapshot: Snapshot, client: Client, request: Toolkit) -> Toolkit:
             )
         )
     with events.listener.step(f"Resolving CUDA {request['requested']}"):
-        toolkit = resolve.resolve(client, request)
+        toolkit = resolve.resolve(client, resolve.extending(held, request))
     return compilers.with_compiler(snapshot, client, toolkit)
