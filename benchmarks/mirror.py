@@ -18,7 +18,7 @@ from cudaenv.conda.client import Client
 from cudaenv.model import libraries
 from cudaenv.model.desired import unresolved
 from cudaenv.system.files import sha256_of
-from cudaenv.toolkit import install, resolve
+from cudaenv.toolkit import install, resolve, solving
 from tests.support.replica import LABELS
 
 LABEL = "nvidia/label/cuda-11.8.0"
@@ -42,7 +42,7 @@ def copy_from_forge(client: Client, root: Path) -> None:
     indexes = client.indexes("conda-forge")
     packages = resolve.resolve(client, unresolved((12, 4), "dev", channel="conda-forge"))["packages"]
     pins = ["{name} {version} {build}".format(**package) for package in packages]
-    platform = {**resolve.virtual_packages(), "__glibc": "2.28"}  # what pixi assumes
+    platform = {**solving.virtual_packages(), "__glibc": "2.28"}  # what pixi assumes
     for specs in ([ONE_ARCHIVE], pins):
         packages += client.solve([indexes], specs, [], pins, platform).packages
     real = {}

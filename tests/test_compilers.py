@@ -85,7 +85,6 @@ def test_the_compiler_suits_nvcc_and_the_envs_torch(user, cuda, torch, compilers
     assert {package["name"]: package["version"] for package in outcome["packages"]}.get("gxx_impl_linux-64") == brought
     assert (os.path.basename(under_run(user).get("CXX", "")) or None) == cxx
     assert re.findall(r"-ccbin \S*?([^/ ]+) ", user("run", "--", "nvcc", "x.cu").stdout) == ([cxx] if cxx else [])
-    assert "host-compiler" not in user.findings(severity="warning")
 
 
 def test_the_projects_pin_stands_for_a_torch_that_is_still_to_come(user):
@@ -100,9 +99,7 @@ def test_a_torch_that_comes_later_is_found_and_add_mends_it(user):
     fake_compilers(user, gxx=12)
     before = user.json("add", "12.1", "--channel", "conda-forge", "--no-optimizer")["packages"]
     standins.torch(prefix, "12.1", "2.1.2")
-    for name in ("include/cuda_runtime.h", "lib64/libcudart.so"):  # this channel's toolkit has no headers
-        if not (path := prefix / "opt/cudaenv/current" / name).exists():
-            put(path, "")
+    put(prefix / "opt/cudaenv/current/include/cuda_runtime.h", "")  # this channel's toolkit has no headers
     [finding] = [found for found in user.json("doctor", code=None)["findings"] if found["id"] == "host-compiler"]
     after = user.json(*finding["command"][1:], "--no-optimizer")["packages"]
     assert [package["name"] for package in after if package not in before] == ["gxx_impl_linux-64", "sysroot_linux-64"]

@@ -2,13 +2,13 @@
 
 from cudaenv.conda.client import Client
 from cudaenv.system import cache_entries
-from cudaenv.toolkit import install, resolve
+from cudaenv.toolkit import install, solving
 
 
 def create(prefix, *specs, provided=None):
     with Client() as client:
         packages, _ = client.solve(
-            [client.indexes("conda-forge")], list(specs), [], [], {**resolve.virtual_packages(), **(provided or {})}
+            [client.indexes("conda-forge")], list(specs), [], [], {**solving.virtual_packages(), **(provided or {})}
         )
         install.link(client, packages, prefix, prefix)
     return prefix

@@ -94,7 +94,9 @@ def build(root):
     forge = [(entry, "11.8") for entry in (*system, *compilers, record("cudatoolkit", "11.8.0", ["libstdcxx-ng"]))]
     for minor in ("12.1", "12.9"):
         parts = ("cuda-cudart", "cuda-nvrtc", "libcublas", "cuda-nvcc", "cuda-nvcc-tools", "cuda-libraries-dev")
-        forge += [(record(name, f"{minor}.1", [f"cuda-version {minor}.*"]), minor) for name in parts]
+        for name in parts:
+            tools = [f"cuda-nvcc-tools {minor}.1"] if name == "cuda-nvcc" else []
+            forge.append((record(name, f"{minor}.1", [f"cuda-version {minor}.*", *tools]), minor))
         forge += [
             (record("cuda-version", minor), minor),
             (record("libnvjitlink", f"{minor}.1", ["cuda-version >=12"]), minor),

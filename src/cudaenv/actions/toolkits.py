@@ -11,12 +11,21 @@ from cudaenv.activation import in_use, view
 from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace, kept_path
 from cudaenv.model.desired import Toolkit, minor_of
+from cudaenv.model.platform import PLATFORM
+from cudaenv.model.versions import numbers
 from cudaenv.system import files
 from cudaenv.toolkit import folders
 
 if TYPE_CHECKING:
     from cudaenv.probe.snapshot import Snapshot
     from cudaenv.toolkit.install import Cost
+
+
+def title(toolkit: Toolkit) -> str:
+    """Return what tells one toolkit of a minor from another: "12.4.1 (dev, with cupti, GCC 13)"."""
+    compilers = (package for package in toolkit["packages"] if package["name"] == PLATFORM.compiler_package)
+    additions = [*toolkit["extras"], *(f"GCC {numbers(package['version'])[0]}" for package in compilers)]
+    return f"{toolkit['version']} ({toolkit['profile']}{', with ' if additions else ''}{', '.join(additions)})"
 
 
 class InstallToolkit(NamedTuple):
@@ -26,7 +35,7 @@ class InstallToolkit(NamedTuple):
     cost: Cost
 
     def describe(self) -> Description:
-        new = f"CUDA {self.toolkit['version']} ({self.toolkit['profile']})"
+        new = f"CUDA {title(self.toolkit)}"
         if self.damage:
             return Description(f"replace the files of {new}: {self.damage}", f"restore the old files of {new}", True)
         if self.replaces:

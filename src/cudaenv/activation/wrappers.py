@@ -74,10 +74,20 @@ view=$(readlink -f -- "$0")
 view=${{view%/bin/*}}
 toolkit=${{view%/views/*}}/toolkits/{minor}
 if [ "$*" = -v ]; then exec "$toolkit/{program}" -v; fi  # with the linker's options, this would try to link
+links=yes
 for argument do
-    # The system may not have the libraries that these need.
-    case $argument in -fopenmp | -fsanitize=*) set -- "$@" -Xlinker -rpath -Xlinker "$toolkit/lib" ;; esac
+    case $argument in
+        -c | -E | -S | -M | -MM | -print-*) links= ;;
+        # The system may not have the libraries that these need.
+        -fopenmp | -fsanitize=*) set -- "$@" -Xlinker -rpath -Xlinker "$toolkit/lib" ;;
+    esac
 done
+# CMake learns the system's folders from the link command, and cannot read one with a space. A descriptor has none.
+case $links:$view in yes:*" "*)
+    exec 8<"${{view%/views/*}}"
+    view=/proc/self/fd/8/views/{minor} toolkit=/proc/self/fd/8/toolkits/{minor}
+    set -- -no-canonical-prefixes "$@"
+esac
 # It is built as a cross compiler, which does not read LIBRARY_PATH.
 rest=${{LIBRARY_PATH:+$LIBRARY_PATH:}}
 while [ -n "$rest" ]; do

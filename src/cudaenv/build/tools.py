@@ -9,7 +9,7 @@ from cudaenv.conda.client import Client, Unsolvable
 from cudaenv.errors import CudaenvError
 from cudaenv.model.desired import FORGE
 from cudaenv.system import cache_entries
-from cudaenv.toolkit import install, resolve
+from cudaenv.toolkit import install, solving
 
 PROGRAMS = ("cmake", "ninja", "make")
 
@@ -22,7 +22,7 @@ def folder(client: Client) -> Path:
             try:
                 with events.listener.step("Resolving CMake and Ninja"):
                     packages = client.solve(
-                        [client.indexes(FORGE)], list(PROGRAMS), [], [], resolve.virtual_packages()
+                        [client.indexes(FORGE)], list(PROGRAMS), [], [], solving.virtual_packages()
                     ).packages
             except Unsolvable as error:
                 hint = "check that your conda mirror carries conda-forge"

@@ -46,7 +46,12 @@ def _add(parser: Parser) -> None:
         help="nvcc, libraries and headers (default); libraries; only what the env lacks; everything",
     )
     parser.add_argument(
-        "--with", dest="extras", action="append", default=[], metavar="NAME[=N]", help="also cudnn or nccl"
+        "--with",
+        dest="extras",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="also a part of CUDA: cupti, static, nsight, cudnn=8, nccl, ...",
     )
     parser.add_argument("--no-optimizer", action="store_true", help="leave bitsandbytes alone")
 

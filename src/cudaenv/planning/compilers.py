@@ -32,7 +32,8 @@ def with_own_compiler(snapshot: Snapshot, client: Client, toolkit: Toolkit) -> T
     """Return the toolkit with a GCC that suits any torch, and if possible is no newer than the machine's libstdc++."""
     libstdcxx = compiler.library_version(compiler.oldest_libstdcxx(snapshot.env))
     wanted = host_compiler.safest(snapshot, numbers(minor_of(toolkit))).at_most(compilers.newest_gcc_for(libstdcxx))
-    return gcc.added_to(client, toolkit, wanted)
+    held = snapshot.state["toolkits"].get(minor_of(toolkit))
+    return gcc.added_to(client, toolkit, wanted, held["packages"] if held else [])
 
 
 class SystemCompilerFails(Replan):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cudaenv.actions.hooks import HookScripts, WriteHooks
 from cudaenv.actions.records import UpdateProject
-from cudaenv.actions.toolkits import InstallToolkit
+from cudaenv.actions.toolkits import InstallToolkit, title
 from cudaenv.actions.views import RenewViews, wanted_views
 from cudaenv.activation import hooks, view
 from cudaenv.conda.client import Client
@@ -49,7 +49,7 @@ def installations(
         if toolkit["packages"]:
             check_driver(snapshot.machine, numbers(minor)[0])
             install.check_path_length(folder)
-        replaces = f"{held['version']} ({held['profile']})" if held and folder.exists() else ""
+        replaces = title(held) if held and folder.exists() else ""
         actions.append(InstallToolkit(toolkit, replaces, damage, install.cost(client, prefix, toolkit["packages"])))
         actions[-1].check_unused(snapshot)
     return actions

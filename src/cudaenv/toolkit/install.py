@@ -17,7 +17,7 @@ from cudaenv.system import cache_entries, dirs, files
 from cudaenv.system.files import human_size
 from cudaenv.toolkit import labels
 from cudaenv.toolkit.folders import IDENTITY, identity
-from cudaenv.toolkit.resolve import is_cuda
+from cudaenv.toolkit.solving import is_cuda
 
 UNPACKED = 2.5  # indexes give no unpacked size; CUDA's packages grow by 1.7 to 2.5
 PLACEHOLDER = 255  # the room that a conda package leaves in its binaries for the prefix's path

@@ -14,9 +14,7 @@ from cudaenv.model.desired import FORGE, NVIDIA, Package, Toolkit, is_usable, mi
 from cudaenv.model.parts import ALL_STATIC
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.toolkit import labels, nccl, parts
-from cudaenv.toolkit.solving import Source, exact_pins
-from cudaenv.toolkit.solving import is_cuda as is_cuda
-from cudaenv.toolkit.solving import virtual_packages as virtual_packages
+from cudaenv.toolkit.solving import Source, exact_pins, virtual_packages
 
 # Every release has this package. It shows that a source has the release, when only parts are asked for.
 ANCHOR = "cuda-cudart"
