@@ -33,3 +33,12 @@ class Plan(NamedTuple):
     desired: Desired
     actions: Sequence[Action] = ()
     checks: Sequence[Check] = ()
+
+    def action_texts(self) -> list[str]:
+        """Return what each action does, as an outcome lists it under `actions`."""
+        return [action.describe().do for action in self.actions]
+
+    def removal_texts(self) -> list[str]:
+        """Return those of `action_texts` that remove or replace something."""
+        descriptions = (action.describe() for action in self.actions)
+        return [description.do for description in descriptions if description.removes]

@@ -114,10 +114,9 @@ def _install(
         project = selection.project_update(snapshot, settings={**settings, "builds": [to_remember]})
     plan = Plan(desired, selection.with_records(snapshot, desired, found.actions, project))
     journal.apply(plan, snapshot, client)
-    descriptions = [action.describe() for action in plan.actions]
     built["changed"] |= bool(found.actions)
-    built["actions"] += [description.do for description in descriptions]
-    built["removals"] += [description.do for description in descriptions if description.removes]
+    built["actions"] += plan.action_texts()
+    built["removals"] += plan.removal_texts()
     if found.is_optimizer and (snapshot := snapshot.renewed()).env and snapshot.env.cuda:
         repaired = add.repair_optimizer(journal, snapshot, client, "", binary=found.optimizer_binary)
         if error := repaired["optimizer"]["error"]:
