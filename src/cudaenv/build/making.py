@@ -67,7 +67,6 @@ def make(
         if entry is None or again:
             if only_cached:
                 return None
-            client.hold_cache()
             if any(MASK in option for option in wanted["options"]):
                 message = f"the build of {origin.name} takes a secret in its options, which cudaenv does not store"
                 raise CudaenvError("secret-needed", message, "run that `cudaenv build` command again, with the secret")

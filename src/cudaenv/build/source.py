@@ -1,4 +1,4 @@
-"""A build's source: a folder, an archive, or a git URL with a ref."""
+"""A build's source: a folder, an archive, a git URL with a ref, or a release on the package index."""
 
 from __future__ import annotations
 
@@ -13,8 +13,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cudaenv import events
+from cudaenv.build import index
 from cudaenv.errors import CudaenvError
 from cudaenv.model.desired import Build
+from cudaenv.probe import build_sources
+from cudaenv.probe.python import Env
 from cudaenv.system import dirs, files, process
 from cudaenv.system.files import sha256_of
 from cudaenv.system.secrets import hide, redact_words, without_login
@@ -32,26 +36,35 @@ class Source(NamedTuple):
     place: str
     digest: str  # of the content; for git, the commit
     name: str
+    release: str = ""  # NAME==VERSION, for an archive from the package index
 
 
 def stored_form(build: Build, source: Source) -> Build:
     """Return a build as the state records it: without secrets, and with an absolute path."""
-    place = without_login(build["source"]) if source.kind == "git" else source.place
+    place = without_login(build["source"]) if source.kind == "git" else source.release or source.place
     return build | {"source": place, "options": redact_words(build["options"])}
 
 
-def identify(text: str, offline: bool) -> Source:
-    path = Path(os.path.abspath(os.path.expanduser(text)))
-    if text and path.is_dir():
+def identify(text: str, folder: Path, env: Env | None, offline: bool, prefer_cached: bool) -> Source:
+    """Return what `text` names. A relative path starts at `folder`."""
+    path, release = build_sources.path_of(text, folder), build_sources.release_of(text)
+    if path and release:
+        events.listener.note(f"Using {path}, not the package index's release of that name")
+    if path and path.is_dir():
         return Source("folder", str(path), _digest(path), path.resolve().name)
-    if path.is_file():
+    if path and path.is_file():
         return Source("archive", str(path), sha256_of(path), re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", path.name))
+    if release:
+        archive = index.fetch(release, env, offline, prefer_cached)
+        pinned = f"{release.name}=={archive.version}"
+        if pinned != str(release):
+            events.listener.note(f"Taking {pinned} for {release}")
+        return Source("archive", str(archive.path), archive.sha256, release.name, pinned)
     match = re.fullmatch(
         r"(?:git\+)?((?:(?:https?|ssh|git|file)://[^/]*/|\w+@[\w.-]+:)[^@#]+)(?:[@#](\w[\w./+-]*))?", text
     )
     if not match or re.search(r"\.(zip|tgz|tar\.\w+)$", match[1]):
-        hint = "give a folder, an archive on disk, or a git URL with a ref, as in URL@v1.2"
-        raise CudaenvError("bad-source", f"{hide(text)} is not a source", hint)
+        raise _not_a_source(text)
     url = match[1]
     return Source(
         "git",
@@ -59,6 +72,15 @@ def identify(text: str, offline: bool) -> Source:
         _commit(url, match[2] or "HEAD", offline),
         re.split("[/:]", url.rstrip("/"))[-1].removesuffix(".git"),
     )
+
+
+def _not_a_source(text: str) -> CudaenvError:
+    message = f"{hide(text)} is not a source"
+    hint = "give a folder, an archive on disk, NAME==VERSION, or a git URL with a ref, as in URL@v1.2"
+    if re.fullmatch(r"[A-Za-z0-9][\w-]*", text):
+        message = f"there is no folder or archive {text}"
+        hint = f"for a release on the package index, give {text}==VERSION, or '{text}>=0' for the newest"
+    return CudaenvError("bad-source", message, hint)
 
 
 def _files(root: Path) -> Iterator[Path]:

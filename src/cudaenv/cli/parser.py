@@ -98,7 +98,7 @@ def _optimizer(parser: Parser) -> None:
 
 
 def _build(parser: Parser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="a folder, an archive, or a git URL ending in @REF")
+    parser.add_argument("source", metavar="SOURCE", help="a folder, an archive, NAME==VERSION, or a git URL@REF")
     parser.add_argument(
         "--system", choices=["cmake", "make", "pip"], default="", help="which, if the source has several"
     )
@@ -177,4 +177,6 @@ def parse(words: list[str]) -> argparse.Namespace:
     rest: list[str] = []
     if words[:1] == ["build"] and "--" in words:
         words, rest = words[: words.index("--")], words[words.index("--") + 1 :]
+    if words[:1] == ["build"]:  # the shell makes three words of NAME == VERSION
+        words = "\0".join(words).replace("\0==\0", "==").split("\0")
     return build(words[0] if words else "").parse_args(words, argparse.Namespace(json=False, rest=rest))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
@@ -15,6 +16,7 @@ from cudaenv.manage.install import OptimizerOutcome, Outcome, reconcile
 from cudaenv.model.desired import Build, Toolkit, desired_part, minor_of
 from cudaenv.model.versions import dotted, numbers
 from cudaenv.planning import requests, results, selection
+from cudaenv.probe import build_sources
 from cudaenv.probe.snapshot import Snapshot
 
 
@@ -43,8 +45,14 @@ def build(
     rebuild: bool = False,
     remember: bool = True,
 ) -> Built:
-    """Build a source and install the results. A dry run plans to install them too, if the cache has them."""
-    origin, gpus = source.identify(wanted["source"], client.settings.offline), snapshot.machine.capabilities
+    """Build a source and install the results. A dry run plans to install them too, if the cache has them.
+
+    Without `remember`, the build is one that is stored already, and its path starts at the project's root.
+    """
+    client.hold_cache()
+    folder = snapshot.working_folder if remember else snapshot.folder
+    origin = source.identify(wanted["source"], folder, snapshot.env, client.settings.offline, not remember)
+    gpus = snapshot.machine.capabilities
     if not gpus:
         raise UsageError("no-gpu-here", "there is no GPU here to build for", "name the target's, as in --gpu 8.6")
     system = wanted["system"] or "its own build system"
@@ -82,7 +90,7 @@ def build(
     stored = source.stored_form(wanted, origin)
     _install(journal, snapshot, client, made.results, built, stored if remember else None)
     if not journal.dry_run:
-        approvals.give(stored)
+        approvals.give(snapshot, stored)
     return built
 
 
@@ -109,7 +117,8 @@ def _install(
         settings = add.named_target(snapshot)
         desired.update(settings)  # type: ignore[typeddict-item]
         if to_remember not in desired["builds"]:
-            others = [other for other in desired["builds"] if other["source"] != to_remember["source"]]
+            is_replaced = partial(build_sources.are_same, to_remember["source"], folder=snapshot.folder)
+            others = [other for other in desired["builds"] if not is_replaced(other["source"])]
             desired["builds"] = [*others, to_remember]
         project = selection.project_update(snapshot, settings={**settings, "builds": [to_remember]})
     plan = Plan(desired, selection.with_records(snapshot, desired, found.actions, project))

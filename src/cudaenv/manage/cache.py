@@ -13,11 +13,12 @@ from cudaenv import events
 from cudaenv.conda import bootstrap, cache
 from cudaenv.errors import CudaenvError
 from cudaenv.model.prefix import Prefix
+from cudaenv.probe import build_sources
 from cudaenv.project import remembered
 from cudaenv.system import cache_entries, dirs, files
 
-PARTS = ("packages", "engine", "index", "wheels", "builds", "tools", "partial", "undo")
-PRUNED = ("packages", "wheels", "builds", "tools", "partial", "undo")
+PARTS = ("packages", "engine", "index", "wheels", "sources", "builds", "tools", "partial", "undo")
+PRUNED = ("packages", "wheels", "sources", "builds", "tools", "partial", "undo")
 
 
 class Usage(NamedTuple):
@@ -80,6 +81,8 @@ def _usage_test() -> Callable[[Path, Usage], bool]:
         if os.path.isdir(record["prefix"]):
             names |= {cache.key(package) for toolkit in record["toolkits"].values() for package in toolkit["packages"]}
             names.add(f"bitsandbytes-{record['locked_release']}")
+            releases = (build_sources.release_of(build["source"]) for build in record["builds"])
+            names |= {f"{release.name}-{release.versions.lstrip('=')}" for release in releases if release}
             with suppress(CudaenvError, OSError):
                 state = Prefix(record["prefix"]).read()
                 checksums |= {*state["files"].values(), *(wheel["built_from"] for wheel in state["wheels"].values())}

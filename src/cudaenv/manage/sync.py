@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 
 from cudaenv import events
@@ -15,16 +14,17 @@ from cudaenv.manage.install import Nvcc, Outcome, reconcile
 from cudaenv.model.desired import Build, Desired, desired_part, parse_channel
 from cudaenv.model.versions import numbers
 from cudaenv.planning import optimizer, optimizer_request, wheels
+from cudaenv.probe import build_sources
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import lockfile, manifest, remembered, tracking
 from cudaenv.project.locate import LOCK, MANIFEST
-from cudaenv.system.secrets import redact_words, without_login
+from cudaenv.system.secrets import redact_words
 
 
 def sync(
     journal: Journal, snapshot: Snapshot, client: Client, must_be_locked: bool, prefix_was_named: bool
 ) -> tuple[Outcome, list[Build]]:
-    """Return the outcome, and the builds that are still to be done."""
+    """Return the outcome, and the builds that are still to be done. Their paths start at the project's root."""
     prefix, folder = snapshot.prefix, snapshot.folder
     client.channels.name(parse_channel(snapshot.variables.get("CUDAENV_CHANNEL", "")))  # it may hold a login
     follows_project, is_projects_prefix = _relation(snapshot, must_be_locked, prefix_was_named)
@@ -37,7 +37,7 @@ def sync(
     if not toolkits:
         raise CudaenvError("nothing-to-sync", f"no toolkit has been asked for in {prefix}", "run `cudaenv add VERSION`")
     desired.update(add.named_target(snapshot))  # type: ignore[typeddict-item]
-    desired["builds"] = list(map(_stored_form, builds))
+    desired["builds"] = [_stored_form(snapshot, build) for build in builds]
     if desired["selected"] not in toolkits:
         desired["selected"] = max(toolkits, key=numbers)
     snapshot = Snapshot(prefix, snapshot.gpu, snapshot.driver, (desired["gpu"], desired["driver"]), snapshot.state)
@@ -100,21 +100,10 @@ def _from_project(snapshot: Snapshot, client: Client, must_be_locked: bool) -> D
     earlier = snapshot.state if snapshot.state["toolkits"] else remembered.load(snapshot.prefix) or snapshot.state
     release = listed["release"] or locked["locked_release"] or earlier["locked_release"]
     toolkits = lock.resolved(snapshot, client, listed, locked)
-    builds = [_from_working_folder(snapshot, build) for build in listed["builds"]]
-    return listed | {"toolkits": toolkits, "locked_release": release, "builds": builds}
+    return listed | {"toolkits": toolkits, "locked_release": release}
 
 
-def _from_working_folder(snapshot: Snapshot, build: Build) -> Build:
-    """Return a build of `cudaenv.toml`, where a path starts at the project's root, as it would be typed here."""
-    source = build["source"]
-    is_url = ":" in source and not os.path.exists(snapshot.folder / source)
-    if snapshot.folder == snapshot.working_folder or is_url or source.startswith(("/", "~")):
-        return build
-    return build | {"source": os.path.relpath(snapshot.folder / source)}
-
-
-def _stored_form(build: Build) -> Build:
+def _stored_form(snapshot: Snapshot, build: Build) -> Build:
     """Return a build of `cudaenv.toml` as the state records it: without secrets, and with an absolute path."""
-    path = os.path.abspath(os.path.expanduser(build["source"]))
-    source = path if os.path.exists(path) else without_login(build["source"])
+    source = build_sources.stored_text(build["source"], snapshot.folder)
     return build | {"source": source, "options": redact_words(build["options"])}

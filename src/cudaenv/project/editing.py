@@ -15,6 +15,7 @@ from cudaenv.model.desired import Build, Desired, Toolkit
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.state import State
 from cudaenv.model.versions import dotted, parse_cuda
+from cudaenv.probe.build_sources import are_same
 from cudaenv.project import manifest
 from cudaenv.system.secrets import redact
 
@@ -120,7 +121,7 @@ def _record_build(document: Any, build: Build, listed: list[Build], folder: Path
     """Add a build, in place of any other of the same source. A path is written relative to the project."""
     source = build["source"]
     build = build | {"source": os.path.relpath(source, folder) if os.path.isabs(source) else source}
-    same_source = [number for number, other in enumerate(listed) if other["source"] in (source, build["source"])]
+    same_source = [number for number, other in enumerate(listed) if are_same(other["source"], source, folder)]
     if build not in listed:
         entries = document.setdefault(_key(document, "builds"), tomlkit.aot())
         for number in reversed(same_source):
