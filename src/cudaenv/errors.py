@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
 
 class CudaenvError(Exception):
     """A failure with a stable `code`, a next step (`hint`) and, where another program spoke, its `cause`."""
@@ -19,6 +24,14 @@ class CudaenvError(Exception):
 
 class UsageError(CudaenvError):
     """The command line itself is wrong."""
+
+
+class BuildError(CudaenvError):
+    """A build ran, and failed or made nothing of use. The hint is the next `step`, if one is known, and the log."""
+
+    def __init__(self, code: str, message: str, step: str, cause: str, log: Path) -> None:
+        super().__init__(code, message, f"{step}; the log is {log}" if step else f"the whole log is {log}", cause)
+        self.log = log
 
 
 class OptimizerError(CudaenvError):

@@ -104,7 +104,7 @@ def _ask_pip(release: Release, env: Env | None, folder: Path, cached: list[Archi
 def _explained(release: Release, answer: dict[str, Any], log: str) -> CudaenvError:
     if "bad_hash" in answer:
         message = f"{answer['bad_hash']} does not have the hash that the index gives"
-        return CudaenvError("bad-download", message, "try again; if it stays so, tell those who run the index")
+        return CudaenvError("bad-hash", message, "try again; if it stays so, tell those who run the index")
     # pip goes on without an index that it cannot read, and says so only in its log.
     failures = re.findall(r"Could not fetch URL (?!file:)(\S+: (?!404).*) - skipping", log)
     if cause := answer.get("error") or next(iter(failures), ""):

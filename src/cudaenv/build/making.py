@@ -5,15 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
+import time
 from pathlib import Path
 from typing import NamedTuple
 
+from cudaenv import events
 from cudaenv.activation import variables
-from cudaenv.build import inputs, results, running, source, systems, tools
+from cudaenv.build import inputs, source, systems, tools
+from cudaenv.build.attempt import Attempt
 from cudaenv.build.source import Source
 from cudaenv.build.systems import BuildTarget
 from cudaenv.conda.client import Client
-from cudaenv.errors import CudaenvError
+from cudaenv.errors import BuildError, CudaenvError
 from cudaenv.model.desired import Build, Toolkit
 from cudaenv.model.versions import dotted
 from cudaenv.probe import machine
@@ -62,7 +65,7 @@ def make(
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
     with cache_entries.lock(f"build-{key}", "this build"):
         entry = cache_entries.find(f"builds/{key}", lambda folder: bool(_result_folder(folder)))
-        again = again or (entry is not None and strict and not inputs.are_same(entry, wanted, snapshot.variables))
+        again = again or (entry is not None and not inputs.are_same(entry, wanted, snapshot.variables, strict))
         cached = entry is not None and not again
         if entry is None or again:
             if only_cached:
@@ -71,28 +74,60 @@ def make(
                 message = f"the build of {origin.name} takes a secret in its options, which cudaenv does not store"
                 raise CudaenvError("secret-needed", message, "run that `cudaenv build` command again, with the secret")
             entry = cache_entries.claim(f"builds/{key}")
-            with cache_entries.scratch("build") as work:
-                log = entry / "build.log"
-                source.copy_to(origin, work / "source", client.settings.offline)
-                system = systems.choose(work / "source", wanted["system"], env)
-                environ["PATH"] = f"{tools.folder(client)}:{environ['PATH']}"
-                before, options = results.survey(work), list(map(target.fill, wanted["options"]))
-                commands = systems.commands(system, work / "source", options, env, client.settings.offline)
-                running.run(commands, work / "source", environ, log, f"Building {origin.name}")
-                made = results.made(before, work)
-                results.check(made, target.gpus, log)
-                if earlier := _result_folder(entry):
-                    earlier.rename(work / "earlier-result")
-                inputs.record(entry, work / "source", wanted, snapshot.variables)
-                with files.replacing(entry / system) as staging:
-                    staging.mkdir()
-                    for filename, path in made.items():
-                        shutil.copy(path, staging / filename)
+            _build(snapshot, client, wanted, origin, target, environ, entry)
     folder = _result_folder(entry)
     assert folder
     return Made(folder.name, sorted(folder.iterdir()), cached)
 
 
+def _build(
+    snapshot: Snapshot,
+    client: Client,
+    wanted: Build,
+    origin: Source,
+    target: BuildTarget,
+    environ: dict[str, str],
+    entry: Path,
+) -> None:
+    """Put results into `entry`. If a system makes no device code, the next one gets a fresh copy of the source."""
+    options, offline, env = list(map(target.fill, wanted["options"])), client.settings.offline, snapshot.env
+    errors: list[BuildError] = []
+    while True:
+        started = time.time_ns()
+        with cache_entries.scratch("build") as work, source.copied(origin, work / "source", offline) as copy:
+            system, *later = systems.candidates(copy, wanted["system"], wanted["options"], env)[len(errors) :]
+            if errors:
+                events.listener.note(f"Trying {system}, since {errors[-1].message}")
+            elif later:
+                events.listener.note(f"Using {system}; the source also offers {', '.join(later)}, for --system")
+            with_tools = {**environ, "PATH": f"{tools.folder(client)}:{environ['PATH']}"}
+            log = entry / f"{system}.log"
+            attempt = Attempt(origin.name, system, copy, work, log, options, with_tools, target, env, offline)
+            try:
+                made = attempt.run()
+            except BuildError as error:
+                errors.append(error)
+                if later and errors[0].code != "build-failed":
+                    continue
+                raise _combined(errors) from None
+            if earlier := _result_folder(entry):
+                earlier.rename(work / "earlier-result")
+            inputs.record(entry, snapshot, attempt, wanted, started)
+            with files.replacing(entry / system) as staging:
+                staging.mkdir()
+                for filename, path in made.items():
+                    shutil.copy(path, staging / filename)
+            return
+
+
+def _combined(errors: list[BuildError]) -> BuildError:
+    """Return the error of the likeliest system, and add to its cause how the others ended."""
+    first, *others = errors
+    lines = [first.cause, *(f"also, {error.message} ({error.log})\n{error.cause}".strip() for error in others)]
+    first.cause = "\n".join(filter(None, lines))
+    return first
+
+
 def _result_folder(entry: Path) -> Path | None:
     """Return the folder of a cached build's results, which is named after its build system."""
-    return next((entry / system for system in systems.MARKS if (entry / system).is_dir()), None)
+    return next((entry / system for system in systems.SYSTEMS if (entry / system).is_dir()), None)

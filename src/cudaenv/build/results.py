@@ -6,11 +6,12 @@ import os
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cudaenv.errors import CudaenvError
+from cudaenv.build.systems import SYSTEMS
+from cudaenv.errors import BuildError
 from cudaenv.model.versions import Version, dotted
 from cudaenv.probe import devicecode, elf
 from cudaenv.probe.devicecode import DeviceCode
@@ -54,18 +55,19 @@ def _device_code(results: dict[str, Path]) -> Iterator[tuple[str, DeviceCode]]:
                 yield name, devicecode.read(path)
 
 
-def check(results: dict[str, Path], gpus: list[Version], log: Path) -> None:
+def check(results: dict[str, Path], gpus: list[Version], system: str, log: Path, why: Callable[[], str]) -> None:
+    """Raise unless there is device code for every GPU. `why` gives the next step for results that have none at all."""
     if not results:
-        hint = f"pass the target or options that make one after --; the log is {log}"
-        raise CudaenvError("build-empty", "the build made no wheel and no shared library", hint)
+        step = "name the target that makes one after --" if system == "make" else "give the options for one after --"
+        if system == "cmake":
+            step += ", as in -DBUILD_SHARED_LIBS=ON"
+        raise BuildError("build-empty", f"the build with {system} made no wheel and no shared library", step, "", log)
     codes = [code for _, code in _device_code(results)]
     if lacking := [dotted(gpu) for gpu in gpus if not any(code.runs_on(gpu) for code in codes)]:
         held = sorted({arch for code in codes for arch in code.sass | code.exact})
-        raise CudaenvError(
-            "no-kernel-image",
-            f"the result has no device code for compute capability {', '.join(lacking)}",
-            f"pass the project's own options after --, as in -DCOMPUTE_CAPABILITY={{arch}}; the log is {log}",
-            f"it has code for {', '.join(map(dotted, held))}"
-            if held
-            else f"{', '.join(results)} has no machine code for a GPU",
-        )
+        message = f"the result of {system} has no device code for compute capability {', '.join(lacking)}"
+        if held:
+            cause, step = f"it has code for {', '.join(map(dotted, held))}", SYSTEMS[system].to_set_architectures
+        else:
+            cause, step = f"{', '.join(results)} has no machine code for a GPU", why()
+        raise BuildError("no-kernel-image", message, step, cause, log)

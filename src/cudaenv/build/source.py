@@ -5,16 +5,17 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import shutil
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from cudaenv import events
 from cudaenv.build import index
+from cudaenv.build.tree import Tree
 from cudaenv.errors import CudaenvError
 from cudaenv.model.desired import Build
 from cudaenv.probe import build_sources
@@ -23,13 +24,6 @@ from cudaenv.system import dirs, files, process
 from cudaenv.system.files import sha256_of
 from cudaenv.system.secrets import hide, redact_words, without_login
 
-# A folder with one of these is an env or an earlier build, not source.
-NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "opt/cudaenv", "CMakeCache.txt")
-LEFTOVERS = re.compile(
-    r"\.git|__pycache__|CMakeCache\.txt|CMakeFiles|.*\.egg-info|(temp|lib|bdist)\.linux-.*|cudaenv\.(toml|lock)"
-)
-LARGEST = 20_000_000_000
-
 
 class Source(NamedTuple):
     kind: str  # folder, archive or git
@@ -37,6 +31,7 @@ class Source(NamedTuple):
     digest: str  # of the content; for git, the commit
     name: str
     release: str = ""  # NAME==VERSION, for an archive from the package index
+    tree: Tree | None = None  # for a folder
 
 
 def stored_form(build: Build, source: Source) -> Build:
@@ -45,13 +40,15 @@ def stored_form(build: Build, source: Source) -> Build:
     return build | {"source": place, "options": redact_words(build["options"])}
 
 
-def identify(text: str, folder: Path, env: Env | None, offline: bool, prefer_cached: bool) -> Source:
-    """Return what `text` names. A relative path starts at `folder`."""
+def identify(build: Build, folder: Path, env: Env | None, offline: bool, prefer_cached: bool) -> Source:
+    """Return the build's source. A relative path starts at `folder`."""
+    text = build["source"]
     path, release = build_sources.path_of(text, folder), build_sources.release_of(text)
     if path and release:
         events.listener.note(f"Using {path}, not the package index's release of that name")
     if path and path.is_dir():
-        return Source("folder", str(path), _digest(path), path.resolve().name)
+        tree = Tree(path, build["options"])
+        return Source("folder", str(path), tree.digest(), tree.root.name, tree=tree)
     if path and path.is_file():
         return Source("archive", str(path), sha256_of(path), re.sub(r"\.(zip|tgz|tar(\.\w+)?)$", "", path.name))
     if release:
@@ -83,34 +80,6 @@ def _not_a_source(text: str) -> CudaenvError:
     return CudaenvError("bad-source", message, hint)
 
 
-def _files(root: Path) -> Iterator[Path]:
-    """Yield files and links, relative to `root`, in a fixed order."""
-    total = 0
-    for folder, folders, names in os.walk(root):
-        here = Path(folder)
-        links = [name for name in folders if (here / name).is_symlink()]
-        folders[:] = sorted(
-            name
-            for name in set(folders) - set(links)
-            if not LEFTOVERS.fullmatch(name) and not any(os.path.exists(here / name / mark) for mark in NOT_SOURCE)
-        )
-        for path in (here / name for name in sorted(names + links) if not LEFTOVERS.fullmatch(name)):
-            if (total := total + path.lstat().st_size) > LARGEST:
-                raise CudaenvError(
-                    "bad-source", f"{root} holds more than 20 GB", "name the folder with the source alone"
-                )
-            if path.is_symlink() or path.is_file():
-                yield path.relative_to(root)
-
-
-def _digest(root: Path) -> str:
-    digest = hashlib.sha256()
-    for name in list(_files(root)):
-        path = root / name
-        digest.update(os.fsencode(f"{name}\0{sha256_of(path) if path.is_file() else os.readlink(path)}\0"))
-    return digest.hexdigest()
-
-
 def _git(*arguments: str, cwd: Path | None = None) -> str:
     result = process.run(["git", *arguments], {**os.environ, "GIT_TERMINAL_PROMPT": "0"}, cwd=cwd)
     if result.returncode:
@@ -139,25 +108,14 @@ def _commit(url: str, ref: str, offline: bool) -> str:
     return commit
 
 
-def copy_to(source: Source, folder: Path, offline: bool) -> None:
-    """Make `folder` a copy that a build may write to."""
-    if source.kind == "folder":
-        root = Path(source.place)
-        for name in _files(root):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            # A link that leaves the tree, or leads back into it by an absolute path, is copied as its content.
-            inner = (root / name).is_symlink() and not os.path.isabs(os.readlink(root / name))
-            if (inner and (root / name).resolve().is_relative_to(root.resolve())) or not (root / name).exists():
-                (folder / name).symlink_to(os.readlink(root / name))
-            elif (root / name).is_dir():
-                shutil.copytree(root / name, folder / name)
-            else:
-                shutil.copy2(root / name, folder / name)
-                (folder / name).chmod((folder / name).stat().st_mode | 0o200)
-        if (root / ".git").is_dir():  # some builds take their version from it
-            shutil.copytree(root / ".git", folder / ".git", symlinks=True)
-        folder.mkdir(exist_ok=True)
-    elif source.kind == "archive":
+@contextmanager
+def copied(source: Source, folder: Path, offline: bool) -> Iterator[Path]:
+    """Yield a copy, at or under `folder`, that a build may write to."""
+    if source.tree:
+        with source.tree.copied(folder) as copy:
+            yield copy
+        return
+    if source.kind == "archive":
         _unpack(Path(source.place), folder)
     elif offline and not source.place.startswith("file:"):
         raise CudaenvError(
@@ -167,6 +125,7 @@ def copy_to(source: Source, folder: Path, offline: bool) -> None:
         _git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", source.place, str(folder))
         _git("checkout", "--quiet", source.digest, cwd=folder)
         _git("submodule", "update", "--quiet", "--init", "--recursive", cwd=folder)
+    yield folder
 
 
 def _unpack(archive: Path, folder: Path) -> None:

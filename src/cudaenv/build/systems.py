@@ -1,24 +1,49 @@
-"""CMake, Make and pip: their commands, and the variables by which each learns what to build for."""
+"""CMake, Make and pip: which of them builds a source, and with which commands."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv import events
-from cudaenv.errors import CudaenvError
+from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import wheels
 from cudaenv.probe.python import Env
+from cudaenv.system.secrets import hide
 
-MARKS = {
-    "cmake": ("CMakeLists.txt",),
-    "make": ("GNUmakefile", "Makefile", "makefile"),
-    "pip": ("setup.py", "pyproject.toml"),
+
+class System(NamedTuple):
+    marks: tuple[str, ...]  # its build files
+    own_option: str  # a pattern for the options that no other system takes
+    to_turn_cuda_on: str  # two hints
+    to_set_architectures: str
+
+
+SYSTEMS = {
+    "cmake": System(
+        ("CMakeLists.txt",),
+        r"-[DUG].*|--(preset|toolchain|install-prefix|log-level|fresh)\b.*|-W(no-)?dev",
+        "give the option of CMakeLists.txt that turns CUDA on after --, as in -DNAME=ON",
+        "give the option of CMakeLists.txt for architectures after --, as in '-DCOMPUTE_CAPABILITY={arch}'",
+    ),
+    "make": System(
+        ("GNUmakefile", "Makefile", "makefile"),
+        r"[^-].*|-[jk]\d*|--jobs.*",
+        "give the Makefile's target or variable for CUDA after --, as in NAME=1",
+        "give the Makefile's variable for architectures after --, as in 'GENCODE={gencode}'",
+    ),
+    "pip": System(
+        ("setup.py", "pyproject.toml"),
+        r"--(config-setting|(build|global)-option|(no-)?use-pep517|no-build-isolation|no-index|find-links).*|-C.+=.*",
+        "set the variable that the project reads to turn CUDA on, or give --config-settings=KEY=VALUE after --",
+        "set the variable that the project reads for architectures, or give '--config-settings=KEY={arch}' after --",
+    ),
 }
 MEMORY_PER_JOB = 4e9  # nvcc takes up to this on template-heavy code
+CMAKE_FOLDER, WHEEL_FOLDER = "cmake-build", "pip-wheels"
 
 
 class BuildTarget(NamedTuple):
@@ -41,24 +66,61 @@ class BuildTarget(NamedTuple):
         return re.sub(r"(?<!\$)\{(arch|cuda|cuda_home|gencode)\}", lambda match: values[match[1]], option)
 
 
-def _text(source: Path) -> str:
-    return "".join((source / name).read_text(errors="replace") for name in MARKS["pip"] if (source / name).is_file())
+def text_of(source: Path, *systems: str) -> str:
+    """Return the text of these systems' build files at the top of `source`."""
+    paths = (source / name for system in systems for name in SYSTEMS[system].marks)
+    return "\n".join(path.read_text(errors="replace") for path in paths if path.is_file())
 
 
-def choose(source: Path, wanted: str, env: Env | None) -> str:
-    found = [system for system, names in MARKS.items() if any((source / name).is_file() for name in names)]
+def offered(source: Path) -> list[str]:
+    return [name for name, system in SYSTEMS.items() if any((source / mark).is_file() for mark in system.marks)]
+
+
+def candidates(source: Path, wanted: str, options: list[str], env: Env | None) -> list[str]:
+    """Return the systems to try, in order. There is one if the user named it, or if the options belong to it."""
+    found = offered(source)
     if not found or wanted not in ("", *found):
-        sought = MARKS[wanted] if wanted else [names[0] if len(names) < 3 else "Makefile" for names in MARKS.values()]
+        sought = SYSTEMS[wanted].marks if wanted else ("CMakeLists.txt", "Makefile", "setup.py", "pyproject.toml")
         hint = f"use --system {found[0]}" if found else "name the folder that holds the build file"
         raise CudaenvError("bad-source", f"the source has no {' or '.join(sought)} at its top", hint)
-    # Beside an extension's setup.py, a Makefile is usually for chores; beside a pure one, CMake does the compiling.
-    extension = env and "pip" in found and re.search(r"ext_modules|scikit.build", _text(source))
-    system = wanted or ("pip" if extension else found[0])
-    if len(found) > 1 and not wanted:
-        events.listener.note(f"The source offers {', '.join(found)}: using {system}; --system picks another")
-    if system == "pip" and env is None:
-        raise CudaenvError("no-python", "a pip build needs a prefix with a Python", "name your env with --prefix")
-    return system
+    chosen = [wanted] if wanted else _owning(options, found) or _by_likelihood(source, found)
+    if usable := [system for system in chosen if system != "pip" or env]:
+        return usable
+    raise CudaenvError("no-python", "a pip build needs a prefix with a Python", "name your env with --prefix")
+
+
+def _owning(options: list[str], found: list[str]) -> list[str]:
+    """Return the system that the options belong to; none if they could be anyone's."""
+    owners: dict[str, str] = {}
+    for before, option in itertools.pairwise(["", *options]):
+        if not option.startswith("-") and re.fullmatch(r"-[A-Zcfio]|--[\w-]+", before):  # the value of `before`
+            option = before + option if before == "-C" else ""
+        for name, system in SYSTEMS.items():
+            if re.fullmatch(system.own_option, option, re.DOTALL):
+                owners.setdefault(name, hide(option))
+    if len(owners) > 1:
+        mixed = ", and ".join(f"{option} is for {name}" for name, option in owners.items())
+        hint = "keep the options of one system, or name it with --system; a variable can go before `cudaenv`"
+        raise UsageError("bad-option", f"the options are for different build systems: {mixed}", hint)
+    for name, option in owners.items():
+        if name not in found:
+            hint = f"give only options that {found[0]} takes"
+            if name == "make" and "=" in option:
+                hint = f"set it as a variable instead: {option.partition('=')[0]}=... cudaenv build ..."
+            raise UsageError("bad-option", f"{option} is for {name}, but the source builds with {found[0]}", hint)
+    return list(owners)
+
+
+def _by_likelihood(source: Path, found: list[str]) -> list[str]:
+    makefile = text_of(source, "make")
+    is_for_chores = re.search(r"\b(pip3?|setup\.py|pytest|twine|uv|poetry)\b", makefile) and not re.search(
+        r"(?i)nvcc|\.cu\b", makefile
+    )
+    if is_for_chores and len(found) > 1:  # its first target may install or publish
+        found = [system for system in found if system != "make"]
+    # Beside a pure setup.py, CMake does the compiling.
+    is_extension = re.search(r"ext_modules|ext-modules|scikit.build|skbuild", text_of(source, "pip"))
+    return sorted(found, key=lambda system: system != "pip") if is_extension else found
 
 
 def jobs() -> int:
@@ -85,18 +147,15 @@ def variables(target: BuildTarget) -> dict[str, str]:
     }
 
 
-def commands(system: str, source: Path, options: list[str], env: Env | None, offline: bool) -> list[list[str]]:
-    """Return what to run in `source`. Anything else that a build writes goes beside it."""
+def commands(system: str, work: Path, options: list[str], env: Env | None) -> list[list[str]]:
+    """Return what to run in the copy of the source. Anything else that a build writes goes into `work`."""
     if system == "cmake":
         return [
-            ["cmake", "-S", ".", "-B", "../build", "-DCMAKE_BUILD_TYPE=Release", *options],
-            ["cmake", "--build", "../build"],
+            ["cmake", "-S", ".", "-B", str(work / CMAKE_FOLDER), "-DCMAKE_BUILD_TYPE=Release", *options],
+            ["cmake", "--build", str(work / CMAKE_FOLDER)],
         ]
     if system == "make":
         return [["make", "--always-make", f"--jobs={jobs()}", *options]]  # objects in the copy may be for another GPU
     assert env
-    # An extension of torch must be compiled against the env's own.
-    isolation = ["--no-build-isolation"] if offline or re.search(r"(import|from) torch", _text(source)) else []
-    return [
-        [*wheels.pip(env), "wheel", "-v", "--no-deps", "--no-cache-dir", "-w", "../wheels", *isolation, *options, "."]
-    ]
+    arguments = ["-v", "--no-deps", "--no-cache-dir", "-w", str(work / WHEEL_FOLDER)]
+    return [[*wheels.pip(env), "wheel", *arguments, *options, "."]]

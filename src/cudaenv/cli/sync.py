@@ -9,7 +9,7 @@ from argparse import Namespace
 
 from cudaenv.cli import changing, outcome
 from cudaenv.cli.output import Output
-from cudaenv.errors import CudaenvError
+from cudaenv.errors import BuildError, CudaenvError
 from cudaenv.manage import sync
 from cudaenv.model.desired import Build
 from cudaenv.probe.snapshot import Snapshot
@@ -18,6 +18,15 @@ from cudaenv.system.secrets import hide
 
 
 def main(arguments: Namespace, output: Output) -> int:
+    try:
+        return _sync(arguments, output)
+    except BuildError as error:
+        from cudaenv.cli import build_failure
+
+        return build_failure.show(error, output)
+
+
+def _sync(arguments: Namespace, output: Output) -> int:
     with changing.opened(locate.find(arguments.prefix), arguments) as (journal, snapshot, client):
         done, builds = sync.sync(journal, snapshot, client, arguments.locked, arguments.prefix is not None)
         for wanted in builds:

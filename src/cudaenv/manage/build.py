@@ -51,13 +51,14 @@ def build(
     """
     client.hold_cache()
     folder = snapshot.working_folder if remember else snapshot.folder
-    origin = source.identify(wanted["source"], folder, snapshot.env, client.settings.offline, not remember)
+    identify = partial(source.identify, wanted, folder, snapshot.env, client.settings.offline, not remember)
+    origin = identify()
     gpus = snapshot.machine.capabilities
     if not gpus:
         raise UsageError("no-gpu-here", "there is no GPU here to build for", "name the target's, as in --gpu 8.6")
     system = wanted["system"] or "its own build system"
     if origin.kind == "folder":  # a wrong folder is found before a toolkit is downloaded
-        system = systems.choose(Path(origin.place), wanted["system"], snapshot.env)
+        system = systems.candidates(Path(origin.place), wanted["system"], wanted["options"], snapshot.env)[0]
     toolkit = requests.for_build(snapshot, client, channel, add.project_defaults(snapshot))
     minor, added = minor_of(toolkit), _add_toolkit(journal, snapshot, client, toolkit)
     built = Built(
@@ -76,6 +77,8 @@ def build(
         removals=list(added["removals"]) if added else [],
     )
     snapshot = snapshot.renewed() if added else snapshot
+    if added and origin.tree:  # it may have been edited during the download
+        origin = identify()
     target = systems.BuildTarget(numbers(minor), snapshot.prefix.view(minor), gpus)
     made = making.make(
         snapshot, client, toolkit, wanted, origin, target, rebuild, strict=remember, only_cached=journal.dry_run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -23,10 +24,21 @@ def pip(env: Env) -> list[str]:
     return [*process.module_command(sys.executable, "pip"), "--python", str(env.python)]
 
 
+def _uv(env: Env) -> str | None:
+    """Return uv, if it is the env's installer."""
+    return None if "pip" in env.packages else shutil.which("uv")
+
+
+def install_command(env: Env, requirement: str) -> str:
+    """Return the command with which a user installs `requirement` into the env."""
+    if _uv(env):
+        return shlex.join(["uv", "pip", "install", "--python", str(env.python), requirement])
+    return process.shown([*pip(env), "install", requirement]).removeprefix("$ ")
+
+
 def _install(env: Env, arguments: Sequence[str], what: str, offline: bool) -> None:
     """Run the installer. `arguments` must send the files elsewhere than into the env."""
-    uv = shutil.which("uv")
-    if uv and "pip" not in env.packages:
+    if uv := _uv(env):
         command = [uv, "pip", "install", "--python", str(env.python), *(["--offline"] if offline else [])]
     else:
         # Without --ignore-installed, pip would uninstall the env's copy.
@@ -50,24 +62,29 @@ def install_aside(env: Env, name: str, arguments: Sequence[str], folder: Path, o
     raise OptimizerError("installer", f"the installer did not deliver {name}", "check pip's and uv's settings")
 
 
-def fetch(env: Env, release: str, offline: bool) -> Path:
-    """Return the package folder of a release of bitsandbytes, unpacked in the cache."""
+def unpacked(env: Env, entry: str, name: str, requirement: str, offline: bool, only_wheels: bool = False) -> Path:
+    """Return the cache's folder `entry`, which holds the distribution `name` without its dependencies."""
 
     def is_whole(folder: Path) -> bool:
-        found = python.distributions(folder).get(NAME)
+        found = python.distributions(folder).get(name)
         if found is None or not (found.info / "RECORD").is_file():
             return False
-        return not any(path.is_relative_to(folder / NAME) for path in installed.changed_files(found.info))
+        return not any(path.is_relative_to(folder / name) for path in installed.changed_files(found.info))
 
-    with cache_entries.lock(f"{NAME}-{release}"):
-        folder = cache_entries.find(f"wheels/{NAME}-{release}", is_whole)
+    with cache_entries.lock(Path(entry).name):
+        folder = cache_entries.find(entry, is_whole)
         if folder is None:
-            folder = cache_entries.claim_empty(f"wheels/{NAME}-{release}")
-            arguments = ["--no-deps", "--only-binary=:all:", "--target", str(folder), f"{NAME}=={release}"]
+            folder, what = cache_entries.claim_empty(entry), requirement.replace("==", " ")
+            arguments = ["--no-deps", *(["--only-binary=:all:"] if only_wheels else []), "--target", str(folder)]
             try:
-                with events.listener.step(f"Fetching {NAME} {release}"):
-                    _install(env, arguments, f"{NAME} {release}", offline)
+                with events.listener.step(f"Fetching {what}"):
+                    _install(env, [*arguments, requirement], what, offline)
             except OptimizerError:
                 cache_entries.discard(folder)
                 raise
-    return folder / NAME
+    return folder
+
+
+def fetch(env: Env, release: str, offline: bool) -> Path:
+    """Return the package folder of a release of bitsandbytes, unpacked in the cache."""
+    return unpacked(env, f"wheels/{NAME}-{release}", NAME, f"{NAME}=={release}", offline, only_wheels=True) / NAME

@@ -1,0 +1,91 @@
+"""What a pip build without isolation needs and the env lacks. It is kept in the cache, and only the build sees it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from cudaenv import events
+from cudaenv.build import systems
+from cudaenv.errors import OptimizerError
+from cudaenv.model import recipes
+from cudaenv.model.versions import dotted
+from cudaenv.optimizer import wheels
+from cudaenv.probe import project_files, python
+from cudaenv.probe.python import Env, canonical_name
+
+
+def needs_the_env(source: Path, env: Env) -> bool:
+    """Return whether the build must run without isolation: an extension of torch has to fit the env's own."""
+    declares_torch = any(requirement.name == "torch" for requirement in _parsed(_declared(source), env))
+    imports_torch = re.search(r"(import|from) torch", systems.text_of(source, "pip"))
+    return bool(imports_torch or (declares_torch and env.torch))
+
+
+def supply(source: Path, env: Env, offline: bool) -> list[Path]:
+    """Return the folders to put on PYTHONPATH. What cannot be fetched is left out, as the build may do without."""
+    rules = recipes.load("building")["requirements"]
+    modules = re.findall(r"(?m)^\s*(?:import|from)\s+(\w+)", systems.text_of(source, "pip"))
+    imported = [rules["imports"][module] for module in modules if module in rules["imports"]]
+    waiting = _merged(_parsed([*_declared(source), *imported], env))
+    seen = set(rules["not_fetched"]) - set(imported)
+    folders = []
+    while waiting:
+        requirement = waiting.pop(0)
+        if requirement.name in seen or _is_met(requirement, env):
+            continue
+        seen.add(requirement.name)
+        try:
+            folders.append(_fetch(requirement, env, offline))
+        except OptimizerError as error:
+            events.listener.warn(f"the build asks for {requirement}, which could not be fetched: {error.cause}")
+            continue
+        info = python.distributions(folders[-1])[requirement.name].info
+        waiting += _parsed(PathDistribution(info).requires or [], env, requirement.extras)
+    return folders
+
+
+def _declared(source: Path) -> list[str]:
+    table = project_files.table(project_files.toml(source / "pyproject.toml", "build-system"), "build-system")
+    listed = table.get("requires")
+    return list(map(str, listed if isinstance(listed, list) else recipes.load("building")["requirements"]["default"]))
+
+
+def _parsed(texts: Iterable[str], env: Env, extras: Iterable[str] = ()) -> Iterator[Requirement]:
+    """Yield the requirements that apply to the env's Python, with canonical names and without markers."""
+    version = {"python_version": dotted(env.version[:2]), "python_full_version": dotted(env.version)}
+    for text in texts:
+        with suppress(InvalidRequirement):  # pip reports it
+            requirement = Requirement(text)
+            marker = requirement.marker
+            if not marker or any(marker.evaluate({**version, "extra": extra}) for extra in ("", *extras)):
+                requirement.name, requirement.marker = canonical_name(requirement.name), None
+                yield requirement
+
+
+def _merged(requirements: Iterable[Requirement]) -> list[Requirement]:
+    by_name: dict[str, Requirement] = {}
+    for requirement in requirements:
+        by_name.setdefault(requirement.name, requirement).specifier &= requirement.specifier
+    return list(by_name.values())
+
+
+def _is_met(requirement: Requirement, env: Env) -> bool:
+    held = env.distributions.get(requirement.name)
+    if held is None or requirement.name in recipes.load("building")["requirements"]["env_version"]:
+        return held is not None
+    with suppress(ValueError):  # a version that does not parse
+        return requirement.specifier.contains(held.version, prereleases=True)
+    return True
+
+
+def _fetch(requirement: Requirement, env: Env, offline: bool) -> Path:
+    tag = hashlib.sha256(f"{requirement} {env.version[:2]}".encode()).hexdigest()[:12]
+    entry = f"tools/{requirement.name}-{tag}"
+    return wheels.unpacked(env, entry, requirement.name, str(requirement), offline)
