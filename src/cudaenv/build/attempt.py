@@ -40,6 +40,8 @@ class Attempt(NamedTuple):
                     raise self._stopped(f"setup.py lists {len(extensions.sources)} C or C++ files and no .cu file")
                 else:
                     shown.total = len(extensions.sources)
+                    if extensions.are_host_files() and next(self.source.rglob("*.cu"), None):
+                        events.listener.warn("setup.py lists no .cu file, but the build goes on, as it may add some")
 
             for command in systems.commands(self.system, self.work, options, self.env):
                 if command[:2] == ["cmake", "--build"] and forecast.cmake_is_host_only(self.work, environ):

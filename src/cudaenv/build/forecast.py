@@ -16,8 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv.build import setuptools_plugin, systems
+from cudaenv.build import setuptools_plugin, systems, tree
 from cudaenv.model import recipes
+from cudaenv.probe import project_files
 from cudaenv.system import files, process
 
 HOST_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
@@ -39,6 +40,9 @@ class Extensions(NamedTuple):
     libraries: list[str]
     modules: list[str]  # those that define its commands
     compilers: list[str]
+
+    def are_host_files(self) -> bool:
+        return bool(self.sources) and all(name.endswith(HOST_SOURCES) for name in self.sources)
 
 
 def plugin(folder: Path, source: Path) -> dict[str, str]:
@@ -62,13 +66,12 @@ def reported(line: str) -> Extensions | None:
 def setuptools_is_host_only(found: Extensions, source: Path, work: Path) -> bool:
     words = " ".join([*found.arguments, *found.compilers, *(f"-l{name}" for name in found.libraries)]).split()
     return (
-        bool(found.sources)
-        and all(name.endswith(HOST_SOURCES) for name in found.sources)
+        found.are_host_files()
         and all(map(STOCK_MODULES.fullmatch, found.modules))
         and _are_host_arguments(words, outputs=())
         and _ends_with_setup(source)
         and not CHANGES_THE_COMPILER.search(systems.text_of(source, "pip"))
-        and not _has_binaries(work)
+        and not _may_hold_device_code(work)
     )
 
 
@@ -82,7 +85,7 @@ def cmake_is_host_only(work: Path, environ: Mapping[str, str]) -> bool:
         and bool(commands)
         and all(map(HOST_COMMAND.fullmatch, commands))
         and _are_host_arguments(listed.stdout.split(), made)
-        and not _has_binaries(work)
+        and not _may_hold_device_code(work)
     )
 
 
@@ -109,9 +112,13 @@ def _ends_with_setup(source: Path) -> bool:
     return ends and len(re.findall(r"\bsetup\(", (source / "setup.py").read_text(errors="replace"))) == 1
 
 
-def _has_binaries(work: Path) -> bool:
-    for _, folders, names in os.walk(work):
+def _may_hold_device_code(work: Path) -> bool:
+    """Return whether the copy has a binary, or a host source with a fat binary in it, as nvcc can generate."""
+    for folder, folders, names in os.walk(work):
         folders[:] = [name for name in folders if name not in ("CMakeFiles", ".git")]
-        if any(map(BINARY.fullmatch, names)):
+        texts = (
+            Path(folder, name) for name in names if tree.C_FILE.fullmatch(name) or name.endswith((".s", ".S", ".ii"))
+        )
+        if any(map(BINARY.fullmatch, names)) or any(".nv_fatbin" in project_files.text(path) for path in texts):
             return True
     return False

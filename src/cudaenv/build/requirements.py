@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -18,7 +18,8 @@ from cudaenv.model import recipes
 from cudaenv.model.versions import dotted
 from cudaenv.optimizer import wheels
 from cudaenv.probe import project_files, python
-from cudaenv.probe.python import Env, canonical_name
+from cudaenv.probe.python import Distribution, Env, canonical_name
+from cudaenv.system import dirs
 
 
 def needs_the_env(source: Path, env: Env) -> bool:
@@ -38,7 +39,7 @@ def supply(source: Path, env: Env, offline: bool) -> list[Path]:
     folders = []
     while waiting:
         requirement = waiting.pop(0)
-        if requirement.name in seen or _is_met(requirement, env):
+        if requirement.name in seen or _is_met(requirement, env.distributions):
             continue
         seen.add(requirement.name)
         try:
@@ -76,16 +77,19 @@ def _merged(requirements: Iterable[Requirement]) -> list[Requirement]:
     return list(by_name.values())
 
 
-def _is_met(requirement: Requirement, env: Env) -> bool:
-    held = env.distributions.get(requirement.name)
-    if held is None or requirement.name in recipes.load("building")["requirements"]["env_version"]:
-        return held is not None
+def _is_met(requirement: Requirement, held: Mapping[str, Distribution]) -> bool:
+    found = held.get(requirement.name)
+    if found is None or requirement.name in recipes.load("building")["requirements"]["env_version"]:
+        return found is not None
     with suppress(ValueError):  # a version that does not parse
-        return requirement.specifier.contains(held.version, prereleases=True)
+        return requirement.specifier.contains(found.version, prereleases=True)
     return True
 
 
 def _fetch(requirement: Requirement, env: Env, offline: bool) -> Path:
-    tag = hashlib.sha256(f"{requirement} {env.version[:2]}".encode()).hexdigest()[:12]
-    entry = f"tools/{requirement.name}-{tag}"
-    return wheels.unpacked(env, entry, requirement.name, str(requirement), offline)
+    """Return a folder of the cache that meets the requirement. One that was fetched for another build will do."""
+    stem, tag = f"{requirement.name}-py{dotted(env.version[:2])}", hashlib.sha256(str(requirement).encode()).hexdigest()
+    cached = sorted((dirs.cache_dir() / "tools").glob(f"{stem}-*"))
+    fitting = (folder.name for folder in cached if _is_met(requirement, python.distributions(folder)))
+    entry = next(fitting, f"{stem}-{tag[:12]}")
+    return wheels.unpacked(env, f"tools/{entry}", requirement.name, str(requirement), offline)

@@ -119,13 +119,19 @@ class Tree:
         ]
         if place.is_file():
             found.append(place)
-        elif not any(map(place.is_relative_to, (self.root, *self._folders, *self._unwatched))):
+        elif not self._has_folder(place):
             held = listing(place) if place.is_dir() and not _is_foreign(place, ENV_MARKS) else None
             (self._unwatched if held is None else self._folders).append(place)
             found += held or []
         new = [path for path in dict.fromkeys(found) if path not in self.outside and not path.is_relative_to(self.root)]
         self.outside.update(dict.fromkeys(new))
         return new
+
+    def _has_folder(self, place: Path) -> bool:
+        known = (*self._folders, *self._unwatched)
+        if place.is_relative_to(self.root) or place in known:
+            return True
+        return any(map(place.is_relative_to, known)) and not _is_foreign(place)  # the walk above it left it out
 
     def digest(self) -> str:
         """Return a digest of the content. Of an outside file that is no code, the size and time count instead."""
