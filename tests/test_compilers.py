@@ -102,7 +102,7 @@ def test_a_torch_that_comes_later_is_found_and_add_mends_it(user):
     put(prefix / "opt/cudaenv/current/include/cuda_runtime.h", "")  # this channel's toolkit has no headers
     [finding] = [found for found in user.json("doctor", code=None)["findings"] if found["id"] == "host-compiler"]
     after = user.json(*finding["command"][1:], "--no-optimizer")["packages"]
-    assert [package["name"] for package in after if package not in before] == ["gxx_impl_linux-64", "sysroot_linux-64"]
+    assert {package["name"] for package in after if package not in before} == {"gxx_impl_linux-64", "sysroot_linux-64"}
     assert "host-compiler" not in user.findings(severity="warning")
 
 

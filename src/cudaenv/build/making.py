@@ -58,7 +58,7 @@ def make(
     facts = [
         [origin.digest, wanted["system"], redact_words(wanted["options"]), target.gpus, machine.glibc()],
         folders.identity(dotted(target.cuda), toolkit["packages"]),
-        process.run([environ.get("CXX", "g++"), "--version"]).stdout,
+        process.run([*(environ.get("CXX", "").split() or ["g++"]), "--version"], environ).stdout,
         [snapshot.variables.get(name) for name in FLAGS + FLAGS_OF_NVCC],
         env and [env.version[:2], env.torch and env.torch.version],
     ]

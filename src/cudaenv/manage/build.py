@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
+from cudaenv import events
 from cudaenv.build import approvals, making, source, systems
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError, UsageError
@@ -60,7 +61,9 @@ def build(
     if origin.kind == "folder":  # a wrong folder is found before a toolkit is downloaded
         system = systems.candidates(Path(origin.place), wanted["system"], wanted["options"], snapshot.env)[0]
     toolkit = requests.for_build(snapshot, client, channel, add.project_defaults(snapshot))
-    minor, added = minor_of(toolkit), _add_toolkit(journal, snapshot, client, toolkit)
+    minor = minor_of(toolkit)
+    is_synced = not remember and toolkit is snapshot.state["toolkits"].get(minor)
+    added = None if is_synced else _add_toolkit(journal, snapshot, client, toolkit)
     built = Built(
         source=origin.name,
         system=system,
@@ -71,13 +74,14 @@ def build(
         changed=added is not None,
         wheels=[],
         libraries=[],
-        toolkit=added,
+        toolkit=added if added and added["packages"] else None,
         optimizer=None,
         actions=list(added["actions"]) if added else [],
         removals=list(added["removals"]) if added else [],
     )
     snapshot = snapshot.renewed() if added else snapshot
-    if added and origin.tree:  # it may have been edited during the download
+    toolkit = snapshot.state["toolkits"].get(minor, toolkit)  # it may have gained a compiler
+    if built["toolkit"] and origin.tree:  # it may have been edited during the download
         origin = identify()
     target = systems.BuildTarget(numbers(minor), snapshot.prefix.view(minor), gpus)
     made = making.make(
@@ -98,13 +102,14 @@ def build(
 
 
 def _add_toolkit(journal: Journal, snapshot: Snapshot, client: Client, toolkit: Toolkit) -> Outcome | None:
-    """Install the toolkit if the prefix lacks it. The selection stays."""
+    """Give the prefix the toolkit and a compiler for it. The selection stays. Return None if it had both."""
     minor, settings = minor_of(toolkit), add.named_target(snapshot)
-    if toolkit is snapshot.state["toolkits"].get(minor) and (snapshot.prefix.view(minor) / "bin/nvcc").exists():
-        return None
     desired = add.with_toolkit(snapshot, toolkit, settings) | {"selected": snapshot.state["selected"] or minor}
     project = selection.project_update(snapshot, [minor], settings=settings)
-    return reconcile(journal, snapshot, client, desired, [minor], project)
+    outcome = reconcile(journal, snapshot, client, desired, [minor], project)
+    if problem := outcome["nvcc_problem"]:  # the build's own options may name a compiler that works
+        events.listener.warn(f"nvcc cannot compile a small program, so the build may fail too: {problem}")
+    return outcome if outcome["changed"] else None
 
 
 def _install(

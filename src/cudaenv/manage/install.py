@@ -129,7 +129,7 @@ def _outcome(snapshot: Snapshot, minors: Sequence[str], applied: Applied, dry_ru
     plan, found, desired = applied.plan, applied.found, applied.plan.desired
     installs = [action for action in plan.actions if isinstance(action, InstallToolkit)]
     subject = minors[0] if len(minors) == 1 else desired["selected"]
-    toolkit, descriptions = desired["toolkits"][subject], [action.describe() for action in plan.actions]
+    toolkit = desired["toolkits"][subject]
     return Outcome(
         prefix=str(snapshot.prefix),
         dry_run=dry_run,
@@ -145,8 +145,8 @@ def _outcome(snapshot: Snapshot, minors: Sequence[str], applied: Applied, dry_ru
         disk_bytes=sum(action.cost.cache_bytes + action.cost.prefix_bytes for action in installs),
         optimizer=_optimizer_outcome(applied.optimizer, applied.error, found, dry_run),
         checks=[text for name, text in found.items() if name not in (checks.OPTIMIZER, checks.BINARY)],
-        actions=[description.do for description in descriptions],
-        removals=[description.do for description in descriptions if description.removes],
+        actions=plan.action_texts(),
+        removals=plan.removal_texts(),
     )
 
 
