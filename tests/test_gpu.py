@@ -78,3 +78,12 @@ def test_kernels_run_with_and_without_activation(trainer, package, code):
     trainer("add", "--profile", "needed", "--no-optimizer", "--offline")
     for start in (["venv/bin/python"], ["venv/etc/cudaenv/run", "python"]):
         assert trainer.run(*start, "-c", f"import {package}; {code}").stdout == "27\n"
+
+
+def test_remembered_architectures_are_exported_only_while_the_gpu_is_hidden(trainer):
+    trainer("add", "--profile", "needed", "--no-optimizer", "--offline", "--gpu", "8.6")
+    code = "import os; print(os.environ.get('TORCH_CUDA_ARCH_LIST'))"
+    trainer.env.pop("TORCH_CUDA_ARCH_LIST", None)
+    for start in (["venv/bin/python"], ["venv/etc/cudaenv/run", "python"]):
+        assert trainer.run(*start, "-c", code).stdout == "None\n"
+        assert trainer.run(*start, "-c", code, env={"CUDA_VISIBLE_DEVICES": ""}).stdout == "8.6\n"
