@@ -69,6 +69,7 @@ def step_for_host_code(source: Path, system: str, env: Env | None, environ: Mapp
 def _for_module(module: str, env: Env, isolated: bool) -> str:
     if isolated:
         return "pip's isolation hides the env's packages from the build: add `-- --no-build-isolation`"
-    if requirement := recipes.load("building")["requirements"]["imports"].get(module, module * (module == "torch")):
+    known = {**recipes.load("building")["requirements"]["imports"], "torch": "torch"}
+    if requirement := known.get(module):
         return f"run `{wheels.install_command(env, requirement)}`"
     return f"install the package that has the module {module}, with `{wheels.install_command(env, 'NAME')}`"
