@@ -13,7 +13,11 @@ SHORTEST = 6  # a shorter value, or a number, is more likely a setting: USE_TOKE
 LOGIN = r"\b([a-zA-Z][\w+.-]*://)([^/\s]*|[^/\s:]+:(?!\d+/|/)\S*)@"
 CONDA_TOKEN = r"(https?://[^/\s]+(?:/[^/\s]+)*?)/t/([^/\s]+)"
 NAME = r"(?:token|password|passwd|secret|credentials?|(?:api|access|secret|private|auth)[_-]?key)"
-NAMED_VALUE = rf"""(?i)({NAME}(?::STRING)?=['"]*|--[\w-]*{NAME}[ ]+['"]*(?!-))(?!\d+\b)([^\s&'"]{{{SHORTEST},}})"""
+ASSIGNED = rf"{NAME}(?::STRING|[:?+])?="  # also as CMake and Make write it
+NUMBER = r"""[\d.,;]+[)\]}]*(?![^\s&'"])"""
+NAMED_VALUE = rf"""(?i)({ASSIGNED}['"]*|--[\w-]*{NAME}[ ]+['"]*(?!-))(?!{NUMBER})([^\s&'"]{{{SHORTEST},}})"""
+# In one word of a command, the value runs to the end, whatever signs it has.
+NAMED_WORD = rf"(?is)([\w.-]*{ASSIGNED}|--[\w-]*{NAME} (?!-))(?![\d.,;]+$)(.{{{SHORTEST},}})"
 NAME_PARTS = ("token", "passw", "secret", "credential", "key")  # most texts have none, which spares compiling that
 
 _known: set[str] = set()
@@ -32,24 +36,36 @@ def redact(text: str) -> str:
     """Remove logins and conda tokens from each URL, and mask values such as that of `HF_TOKEN=`."""
     text = without_login(text)
     text = re.sub(CONDA_TOKEN, r"\1", text) if "/t/" in text else text
-    return re.sub(NAMED_VALUE, rf"\1{MASK}", text) if any(word in text.lower() for word in NAME_PARTS) else text
+    return re.sub(NAMED_VALUE, rf"\1{MASK}", text) if _has_name(text) else text
+
+
+def _has_name(text: str) -> bool:
+    return any(part in text.lower() for part in NAME_PARTS)
+
+
+def _named_word(word: str) -> re.Match[str] | None:
+    return re.fullmatch(NAMED_WORD, word) if _has_name(word) else None
 
 
 def redact_words(words: Sequence[str]) -> list[str]:
     """Redact a command's words, where a secret can also follow its option, as in `--token VALUE`."""
-    return [
-        MASK if word != MASK and redact(f"{before} {word}") == f"{before} {MASK}" else redact(word)
-        for before, word in itertools.pairwise(["", *words])
-    ]
+
+    def redacted(before: str, word: str) -> str:
+        if (pair := _named_word(f"{before} {word}")) and pair[2] == word:
+            return MASK
+        return named[1] + MASK if (named := _named_word(word)) else redact(word)
+
+    return list(itertools.starmap(redacted, itertools.pairwise(["", *words])))
 
 
 def learn(text: str) -> None:
     """Remember the secrets in `text`, so that `hide` also masks them where another program repeats them alone."""
-    if redact(text) == text:
+    named = _named_word(text)
+    if not named and redact(text) == text:
         return
     from urllib.parse import unquote
 
-    found = []
+    found = [named[2]] if named else []
     for scheme, login in re.findall(LOGIN, text):
         user, _, password = login.partition(":")
         found.append(password if password or "ssh" in scheme else user)  # a token can stand in the user's place
@@ -59,7 +75,6 @@ def learn(text: str) -> None:
 
 def hide(text: str) -> str:
     """Prepare `text` for a terminal or a log: redact it, and mask every secret that was learned."""
-    text = redact(text)
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, MASK)
-    return text
+    return redact(text)
