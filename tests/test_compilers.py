@@ -258,3 +258,11 @@ def test_add_does_not_say_ready_when_the_users_flags_break_nvcc(real):
     assert "host-compiler" in real.findings(severity="warning", env=broken)
     assert not list(real.folder.glob("conda_env/opt/cudaenv/toolkits/*/conda-meta/gxx*"))
     assert "nvcc compiles" in real("add", "12.4").stdout
+
+
+@pytest.mark.parametrize("name", ["CC", "CXX", "CUDAHOSTCXX"])
+def test_a_named_compiler_that_does_not_exist_is_reported(user, name):
+    user.venv()
+    user.env[name] = "/nowhere/g++"
+    assert f"{name} names a compiler that does not exist" in user("add", "12.4").stderr
+    assert "host-compiler" in user.findings(severity="warning")

@@ -180,7 +180,7 @@ WORDINGS = {
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("cupti.h", "--with cupti"),
+        ("cupti.h", "--profile dev --with cupti"),
         ("cudnn.h", "--with cudnn"),
         ("nccl.h", "--with nccl"),
         ("nvtx3/nvToolsExt.h", "--profile dev --with nvtx"),
@@ -190,7 +190,7 @@ WORDINGS = {
         ("cublas_static", "--with static"),
         ("cublasLt", "--profile dev --with cublas"),
         ("cudart_static", "--profile dev --with cudart"),
-        ("cupti", "--with cupti"),
+        ("cupti", "--profile dev --with cupti"),
         ("cupti_static", "--with cupti-static"),
         ("cuda", "--with driver-stub"),
         *((name, "") for name in ("Python.h", "cuda_utils.h", "cublas_wrappers.h", "cuda/vision.h", "cusparseLt.h")),

@@ -6,6 +6,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
+from cudaenv.activation import variables
 from cudaenv.cli.output import Output, columns
 from cudaenv.errors import CudaenvError
 from cudaenv.system.files import human_size
@@ -86,9 +87,11 @@ def lines(outcome: Outcome) -> list[str]:
         script = shlex.quote(f"{short(outcome['prefix'])}/etc/cudaenv/activate.sh")
         how = f"{'activate the env again' if is_env else f'source {script}'}, or `cudaenv run -- CMD`"
         has_python = os.path.exists(f"{outcome['prefix']}/opt/cudaenv/startup.py")
+        # A Python that is started from an activated shell keeps that shell's toolkit.
+        is_activated = os.environ.get(variables.PREFIX) == outcome["prefix"]
         found.append(
             f"The env's Python has it from its next start. For other programs: {how}"
-            if has_python
+            if has_python and not is_activated
             else f"To use it: {how}"
         )
     return found

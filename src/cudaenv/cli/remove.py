@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 
-from cudaenv.activation import hooks
+from cudaenv.activation import hooks, variables
 from cudaenv.cli.outcome import listed, short
 from cudaenv.cli.output import Output
 from cudaenv.journal import history, journal
@@ -23,7 +24,7 @@ def main(arguments: Namespace, output: Output) -> int:
         plan = removal.plan_remove_all(snapshot) if arguments.all else removal.plan_remove(snapshot, version)
         held.apply(plan, snapshot)
     removed = [minor for minor in snapshot.state["toolkits"] if minor not in plan.desired["toolkits"]]
-    actions = [action.describe().do for action in plan.actions]
+    actions = plan.action_texts()
     what = "cudaenv's files" if arguments.all else f"CUDA {removed[0]}"
     lines = [f"{'Would remove' if dry_run else 'Removed'} {what} from {short(str(prefix))}:", *listed(actions)]
     if not actions:
@@ -31,6 +32,8 @@ def main(arguments: Namespace, output: Output) -> int:
     elif not dry_run:
         if not arguments.all and not plan.desired["selected"]:
             lines.append("`cudaenv remove --all` removes the hooks too")
+        if os.environ.get(variables.VIEW) in {str(prefix.view(minor)) for minor in removed}:
+            lines.append("This shell's variables still name it: activate the env again")
         if history.changes(prefix):
             lines.append("`cudaenv undo` takes this back, and `cudaenv undo --forget` frees the space")
     document = {"prefix": str(prefix), "removed": removed, "current": prefix.selected() or None, "dry_run": dry_run}

@@ -23,6 +23,5 @@ def main(arguments: Namespace, output: Output) -> int:
     changed = minor != snapshot.state["selected"] and not dry_run
     verb = "would use" if dry_run else "now uses" if changed else "already uses"
     document = {"prefix": str(prefix), "cuda": minor, "changed": changed, "dry_run": dry_run}
-    actions = [action.describe().do for action in plan.actions]
-    output.answer({**document, "actions": actions}, f"{short(str(prefix))} {verb} CUDA {minor}")
+    output.answer({**document, "actions": plan.action_texts()}, f"{short(str(prefix))} {verb} CUDA {minor}")
     return 0

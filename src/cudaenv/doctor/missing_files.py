@@ -76,10 +76,8 @@ def with_command(finding: Finding, wanted: list[Part], cuda: str) -> Finding:
         )
     else:
         message = f"The build does not find headers or libraries of {', '.join(sorted({p.name for p in wanted}))}."
-        if any("dev" in part.traits and not part.suffix for part in wanted):
-            command += ["--profile", "dev"]
-        elif any("library" in part.traits and not part.suffix for part in wanted):
-            message += " For a runtime toolkit, add --profile dev as well."
+        if any({"dev", "library"} & set(part.traits) and not part.suffix for part in wanted):
+            command += ["--profile", "dev"]  # under which a library comes with its headers
         if static:
             message += f" All static libraries are over 1 GB; `--with {','.join(static)}` takes less."
         message += (

@@ -29,13 +29,19 @@ DEFAULT = "g++"
 
 
 @cache
-def gcc_major(command: str, path: str) -> int | None:
-    """Return the version of the GCC that a command such as "ccache g++" runs; None if it is absent or another kind."""
+def words_of(command: str, path: str) -> list[str]:
+    """Return the words of a command such as "ccache g++"; none if it names no program."""
     try:
         words = [command] if shutil.which(command, path=path) else shlex.split(command)
     except ValueError:
-        return None
-    if not words or not shutil.which(words[0], path=path) or "clang" in command:
+        return []
+    return words if words and shutil.which(words[0], path=path) else []
+
+
+def gcc_major(command: str, path: str) -> int | None:
+    """Return the version of the GCC that a command runs; None if it is absent or another kind."""
+    words = words_of(command, path)
+    if not words or "clang" in command:
         return None
     version = numbers(process.run([*words, "-dumpversion"], {**os.environ, "PATH": path}, timeout=30).stdout)
     return version[0] if version else None

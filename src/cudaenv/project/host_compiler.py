@@ -48,10 +48,14 @@ def safest(snapshot: Snapshot, cuda: Version) -> GccRange:
 
 
 def unsuitable_choices(snapshot: Snapshot, cuda: Version, environ: Mapping[str, str]) -> dict[str, str]:
-    """Return a sentence for each variable by which the user has named a GCC that will not do. It still wins."""
+    """Return a sentence for each variable by which the user has named a compiler that will not do. It still wins."""
     own, found = variables.undo(environ), {}
     for name in ("CXX", "CC", "CUDAHOSTCXX"):
-        major = compiler.gcc_major(own[name], _path(snapshot)) if own.get(name) else None
+        if not own.get(name):
+            continue
+        if not compiler.words_of(own[name], _path(snapshot)):
+            found[name] = f"{name} names a compiler that does not exist"
+        major = compiler.gcc_major(own[name], _path(snapshot))
         if major is None or (suitable := allowed(snapshot, cuda)).holds(major):
             continue
         # torch gives $CC to nvcc, and CMake $CUDAHOSTCXX. $CXX compiles only the other files.
