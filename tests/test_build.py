@@ -1,11 +1,13 @@
 """`build` with real compilers, CMake, Make and pip. The toolkit is the replica's, so C stands in for device code."""
 
+import ctypes
 import hashlib
 import io
 import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
@@ -73,10 +75,10 @@ class Index:
         digest = hashlib.sha256(path.read_bytes()).hexdigest()
         self.links.setdefault(name, []).append(f'<a href="/{path.name}#sha256={digest}" {attributes}>{path.name}</a>')
 
-    def publish(self, version, attributes=""):
+    def publish(self, version, attributes="", mark=""):
         """Add a source of my-kernels. Running its setup.py leaves a file in the home folder."""
         files = {
-            "k.c": f'{KERNEL} const char *v = "release {version}";',
+            "k.c": f'{KERNEL} const char *v = "release {version}{mark}";',
             "Makefile": MAKEFILE,
             "setup.py": "import os; open(os.path.expanduser('~/ran'), 'w')",
         }
@@ -218,6 +220,7 @@ def test_a_makefile_of_chores_is_not_run_and_foreign_options_are_refused(tmp_pat
         ("setup.py", 'os.getenv("MY_FORCE_BUILD", "FALSE") == "TRUE"', {"MY_FORCE_BUILD": "TRUE"}),
         ("setup.py", "x = os.environ.get('WITH_CUDA', 'off')", {"WITH_CUDA": "on"}),
         ("setup.py", 'os.getenv("SKIP_BUILD_CUDA"), os.getenv("FORCE_CUDA_MMQ"), USE_CUDA', {}),
+        ("Makefile", 'ifeq "$(WITH_CUDA)" "y"\n', {"WITH_CUDA": "y"}),
         ("Makefile", "USE_CUDA ?= no\nifeq ($(USE_CUDA),yes)\n", {"USE_CUDA": "yes"}),
     ],
 )
@@ -293,8 +296,8 @@ def test_linked_code_is_in_the_key_and_a_linked_data_set_is_not_copied(builder):
     assert holds(builder.json("build", "k"), "second")
     put(builder.folder / "w.h", 'char *w = "third";')
     assert holds(builder.json("build", "k"), "third")
-    written = builder("build", "k", "-q", "--", "FLAGS=$(shell echo x > data/many/new; echo x >> data/big)").stderr
-    assert "data/many/new" in written and "data/big" in written
+    written = builder("build", "k", "-q", "--", "FLAGS=$(shell rm data/many/1?; echo x >> data/big)").stderr
+    assert "data/big" in written and len(os.listdir(builder.folder / "data/many")) == 200
     (builder.folder / "data/big").unlink()
 
 
@@ -338,6 +341,8 @@ def test_a_failure_shows_its_line_and_what_explain_finds(builder, program):
         "c++: fatal error: Killed signal terminated program cc1plus",
         "ptxas /tmp/k.ptx, line 3; error   : Feature 'mma' requires .target sm_80 or higher",
         "nvcc fatal   : Unsupported gpu architecture 'compute_120'",
+        "/usr/bin/ld: cannot open output file ../lib/libk.so: No such file or directory",
+        "make: /opt/my: No such file or directory",
         "make: *** No rule to make target 'k.cu', needed by 'k.o'.  Stop.",
     ],
 )
@@ -374,3 +379,117 @@ def test_an_approval_holds_in_every_folder_of_the_project_and_old_ones_count(bui
         identity = json.dumps([str(below.folder), {"options": [], "source": source, "system": ""}])
         put(marks / hashlib.sha256(identity.encode()).hexdigest(), "")
         below("sync", code=code)
+
+
+def neighbour(user):
+    """Return another project of the same user, with the same cache."""
+    (folder := user.folder.with_name("neighbour")).mkdir()
+    other = User(folder, user.env)
+    other.venv()
+    other("add", "12.4", "--gpu", "8.0")
+    return other
+
+
+def test_sync_keeps_its_own_release_when_another_index_has_one_of_that_name(builder, index):
+    index.publish("1.0", mark=" of ours")
+    built = builder.json("build", "my-kernels==1.0")
+    index.links.clear()
+    index.publish("1.0", mark=" of theirs")
+    assert holds(neighbour(builder).json("build", "my-kernels==1.0"), "of theirs")
+    builder("sync"), builder("sync", "--offline")
+    assert holds(built, "of ours")
+
+
+@pytest.mark.parametrize("name", ["FLAVOUR", "CPATH"])
+def test_a_variable_makes_another_build_and_sync_keeps_the_prefixes_own(builder, name):
+    files = {"k.c": f"#include <v.h>\n{KERNEL}", "Makefile": f"include flags.mk\n{MAKEFILE}"}
+    source = write(builder.folder / "k", {**files, "flags.mk": "FLAGS = $(addprefix -I,$(FLAVOUR))\n"})
+    one, two = (put(builder.folder / word / "v.h", f'char *v = "{word}";').parent for word in ("first", "second"))
+    built = builder.json("build", source, env={name: one})
+    assert holds(neighbour(builder).json("build", source, env={name: two}), "second")
+    builder("sync")
+    assert holds(built, "first") and builder.json("build", source, env={name: one})["cached"]
+
+
+@pytest.mark.parametrize("way", ["sibling", "angle", "parent", "spaces", "absolute", "lower build file"])
+def test_more_ways_to_name_an_outside_file(builder, way):
+    folder = builder.folder / ("my include" if way == "spaces" else "include")
+    inner = write(folder, {"outer.h": '#include "inner.h"\n', "inner.h": 'char *v = "first";'}) / "inner.h"
+    include, flags = {
+        "sibling": ('"../include/outer.h"', ""),
+        "angle": ("<../include/outer.h>", "FLAGS = -I."),
+        "parent": ("<outer.h>", "ROOT := ..\nFLAGS = -I$(ROOT)/include"),
+        "spaces": ("<outer.h>", 'FLAGS = -I"../my include"'),
+        "absolute": (f'"{inner}"', ""),
+        "lower build file": ("<stdio.h>", "include lower/flags.mk"),
+    }[way]
+    files = {"k.c": f"#include {include}\n{KERNEL}", "Makefile": f"{flags}\n{MAKEFILE.replace('cc', '@cc')}"}
+    write(builder.folder / "k", {**files, "lower/flags.mk": f"FLAGS = -include {inner}\n" * ("lower" in way)})
+    assert holds(builder.json("build", "k"), "first")
+    put(inner, 'char *v = "second";')
+    assert holds(builder.json("build", "k"), "second")
+
+
+def test_a_build_writes_beside_its_copy_and_not_beside_the_source(builder):
+    steps = "rm -rf ../objects/*; echo new > ../out/k.cubin; cp libk.so ../lib/libk.so; cp libk.so ../new/libnew.so"
+    write(builder.folder / "k", {"k.c": KERNEL, "Makefile": f"{MAKEFILE}\t{steps}\n"})
+    outside = {"out/k.cubin": "old", "lib/libk.so": "x" * 11_000_000, "new/notes": ""}
+    write(builder.folder, {**outside, **{f"objects/{number}.dat": "" for number in range(150)}})
+    before = [snapshot(builder.folder / name) for name in ("objects", "out", "lib", "new")]
+    assert len(builder.json("build", "k")["libraries"]) == 2
+    assert [snapshot(builder.folder / name) for name in ("objects", "out", "lib", "new")] == before
+
+
+@pytest.mark.parametrize("system", ["cmake", "make"])
+def test_the_libraries_of_one_build_find_each_other(builder, program, system):
+    program("cmake"), program("ninja")
+    cmake = (
+        f"add_library({system}part SHARED part.c)\nadd_library(k SHARED k.c)\ntarget_link_libraries(k {system}part)\n"
+    )
+    make = "all:\n\tcc -shared -fPIC part.c -o libmakepart.so\n\tcc -shared -fPIC k.c -L. -lmakepart -o libk.so\n"
+    sources = {"part.c": "int part() { return 7; }", "k.c": f"{KERNEL} int part(); int k() {{ return part(); }}"}
+    write(builder.folder / "k", {**sources, "CMakeLists.txt": CMAKE + cmake, "Makefile": make})
+    libraries = builder.json("build", "k", "--system", system)["libraries"]
+    assert ctypes.CDLL(next(path for path in libraries if path.endswith("libk.so"))).k() == 7
+
+
+def test_two_source_folders_of_one_name_keep_their_own_libraries(builder):
+    for name in ("first", "second"):
+        write(builder.folder / name / "cuda", {"k.c": f'{KERNEL} char *v = "{name}";', "Makefile": MAKEFILE})
+    first, second = builder.json("build", "first/cuda"), builder.json("build", "second/cuda")
+    assert builder.json("build", "first/cuda", "--", "FLAGS=-O2")["libraries"] == first["libraries"]
+    assert builder.json("sync")["changed"] is False and holds(first, "first") and holds(second, "second")
+
+
+@pytest.mark.parametrize("option", ["BOT_TOKEN=123456789:s3cret", "DB_PASSWORD=pw&s3cret x", "MY_TOKEN:=s3cret99"])
+def test_a_secret_option_is_masked_whatever_signs_it_has(builder, option):
+    shown = f"\t@echo '$({re.match('[A-Z_]+', option)[0]})'\n"
+    write(builder.folder / "k", {"k.c": KERNEL, "Makefile": MAKEFILE + shown})
+    assert_no_secret(builder, builder("build", "k", "-v", "--", option))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_the_builds_commands_too(builder, number):
+    record = builder.folder / "pid"
+    put(builder.folder / "k/Makefile", f"all:\n\techo $$$$ > {record}.new; mv {record}.new {record}; exec sleep 60\n")
+    with builder.start("build", "k") as child:
+        while not record.exists() and child.poll() is None:
+            time.sleep(0.05)
+        child.send_signal(number)
+        child.communicate()
+    status = Path("/proc", record.read_text().strip(), "stat")
+    assert not status.exists() or ") Z " in status.read_text()
+    assert not list(Path(builder.env["CUDAENV_CACHE_DIR"]).glob("partial/build-*"))
+
+
+def test_a_command_that_another_module_patches_is_not_stopped(offline_pip):
+    patch = "from setuptools.command.build_ext import build_ext as stock\nimport shutil\nplain = stock.build_extension\ndef late(self, ext):\n    ext.sources.append(shutil.copy('k.in', 'k.c'))\n    plain(self, ext)\nstock.build_extension = late\n"
+    setup = SETUP + "import helpers.patch\n" + SETUP_CALL.format(["host.c"], "")
+    write(offline_pip.folder / "k", {"setup.py": setup, "helpers/patch.py": patch, "host.c": "", "k.in": KERNEL})
+    assert offline_pip.json("build", "k")["wheels"]
+
+
+def test_a_makefile_can_run_nvcc_in_an_env_with_a_space(user):
+    write(user.folder / "k", {"k.c": KERNEL, "Makefile": f"{MAKEFILE}\t$(NVCC) --version\n"})
+    user("add", "12.4", "-p", "my env", "--gpu", "8.0")
+    assert user.json("build", "k", "-p", "my env")["libraries"]

@@ -16,13 +16,17 @@ def entries(view: Path, host: Compiler | None, gpus: list[Version]) -> dict[str,
     """Return the files by their path in the view. `gpus` are the remembered ones."""
     values: dict[str, str] = {}
     if host and host.cxx != DEFAULT:
-        # Build tools split these values at spaces and paste them into shell commands. PATH then has to find the name.
-        folder = "/bin/" if host.cxx == wrappers.CXX and re.fullmatch(r"[\w/.+@-]+", str(view)) else ""
+        folder = "/bin/" if host.cxx == wrappers.CXX and survives_a_shell(view) else ""
         values |= {"CC": folder + host.cc, "CXX": folder + host.cxx}
     if gpus:
         values["TORCH_CUDA_ARCH_LIST"] = ";".join(map(dotted, gpus))
         values["CUDAARCHS"] = ";".join(f"{major}{minor}" for major, minor in gpus)
     return {f"{DEFAULTS_FOLDER}/{name}": f"{value}\n".encode() for name, value in values.items()}
+
+
+def survives_a_shell(path: Path) -> bool:
+    """Return whether build tools can paste the path into a command. If not, they get a name for PATH to find."""
+    return re.fullmatch(r"[\w/.+@-]+", str(path)) is not None
 
 
 def names_compiler(view: Path, host: Compiler) -> bool:

@@ -58,8 +58,12 @@ class Attempt(NamedTuple):
         turned_on = switches.variables(self.source, self.system)
         options, environ = self.options, {**turned_on, **self.environ}
         events.listener.detail("Switches: " + " ".join(f"{name}={environ[name]}" for name in turned_on))
+        # The libraries of one build are installed side by side, and have to find one another there.
         if self.system == "cmake":
-            options = [*switches.cmake_options(self.source, self.environ), *options]
+            beside = ["-DCMAKE_BUILD_RPATH=$ORIGIN", "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"]
+            options = [*beside, *switches.cmake_options(self.source, self.environ), *options]
+        elif self.system == "make":
+            environ.setdefault("LD_RUN_PATH", "$ORIGIN")
         if self.system != "pip":
             return options, environ
         assert self.env

@@ -19,6 +19,7 @@ ERRORS = (
     r"|ninja: error: .*|\S*make\S*: \*\*\* No rule to make.*"
     r"|\S*(cc|\+\+|cc1|cc1plus|clang)(-\d+)?: (fatal )?error: .*",
     r"CMake Error.*(\n +\S.*){0,3}|[\w.]*(Error|Exception): .*|.*: (command )?not found|.*Killed.*"
+    r"|\S*\bld(\.\w+)?: (?!warning).*|\S*make\S*: [^*\n]*: (No such file|Permission denied).*"
     r"|no such option: .*|\S*make: (invalid|unrecognized) option.*",
     r".*\*\*\* .*|error: (?!subprocess-exited|metadata-generation).*",
     r".*\b(error|ERROR)\b:.*",

@@ -23,7 +23,9 @@ from cudaenv.system import files, process
 
 HOST_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 BINARY = re.compile(r".*\.(o|a|whl|so(\.[\d.]+)?)")
-STOCK_MODULES = re.compile(r"builtins|abc|typing|torch\.utils\.cpp_extension|(setuptools|distutils|wheel)(\..*)?")
+STOCK_MODULES = re.compile(
+    r"builtins|abc|typing|contextlib|functools|torch\.utils\.cpp_extension|(setuptools|distutils|wheel)(\..*)?"
+)
 MAY_BRING_DEVICE_CODE = re.compile(r"nvcc|nvc\+\+|\.cu\b|(^|\s)(-x|@|-Wl,(-l|@))|offload|-stdpar")
 CHANGES_THE_COMPILER = re.compile(r"[cC]_?[cC]ompiler|compiler_so|set_executable|spawn|atexit|setattr")
 HOST_COMMAND = re.compile(
@@ -70,7 +72,7 @@ def setuptools_is_host_only(found: Extensions, source: Path, work: Path) -> bool
         and all(map(STOCK_MODULES.fullmatch, found.modules))
         and _are_host_arguments(words, outputs=())
         and _ends_with_setup(source)
-        and not CHANGES_THE_COMPILER.search(systems.text_of(source, "pip"))
+        and not any(CHANGES_THE_COMPILER.search(project_files.text(path)) for path in source.glob("*.py"))
         and not _may_hold_device_code(work)
     )
 

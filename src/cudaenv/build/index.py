@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib.util
 import json
 import os
@@ -32,20 +33,38 @@ class Archive(NamedTuple):
 
 
 def fetch(release: Release, env: Env | None, offline: bool, prefer_cached: bool) -> Archive:
-    """Return the newest source distribution of `release`. With `prefer_cached`, a cached pin spares the index."""
+    """Return the newest source distribution of `release`.
+
+    Two indexes can have different files of one name. So only a pin that this env fetched itself spares the index, with
+    `prefer_cached`, and another env's file stands in for an index that is out of reach only if it has no rival.
+    """
     with cache_entries.lock(f"source-{release.name}", f"the source of {release.name}"):
         cached = _cached(release)
-        if cached and (offline or (prefer_cached and _is_pin(release))):
-            return cached[-1]
+        own = [archive for archive in cached if _fetch_mark(archive, env).exists()]
+        if own and prefer_cached and _is_pin(release):
+            return own[-1]
+        usable = own or [one for one in cached if [other.version for other in cached].count(one.version) == 1]
+        if offline and usable:
+            return usable[-1]
         if offline:
             raise CudaenvError("offline", f"the cache lacks the source of {release}", "run it once with a network")
         try:
-            return _download(release, env, cached)
+            archive = _download(release, env, cached)
         except CudaenvError as error:
-            if not cached or error.code != "network":
+            if not usable or error.code != "network":
                 raise
-            events.listener.warn(f"the package index did not answer: using the cached {cached[-1].path.name}")
-            return cached[-1]
+            events.listener.warn(f"the package index did not answer: using the cached {usable[-1].path.name}")
+            return usable[-1]
+        for earlier in own:
+            if earlier.version == archive.version:
+                _fetch_mark(earlier, env).unlink()
+        _fetch_mark(archive, env).touch()
+        return archive
+
+
+def _fetch_mark(archive: Archive, env: Env | None) -> Path:
+    """Return the file that exists if this env's pip settings led to the archive."""
+    return archive.path.with_name("fetched-for-" + hashlib.sha256(os.fsencode(env.python if env else "")).hexdigest())
 
 
 def _is_pin(release: Release) -> bool:
@@ -55,7 +74,7 @@ def _is_pin(release: Release) -> bool:
 def _cached(release: Release) -> list[Archive]:
     """Return the undamaged archives of `release` that the cache has, oldest first."""
     found = []
-    for entry in (dirs.cache_dir() / "sources").glob(f"{release.name}-*"):
+    for entry in (dirs.cache_dir() / "sources").glob(f"{release.name}-*/*/"):
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads((entry / RECORD).read_bytes())
             archive = Archive(record["version"], entry / record["filename"], record["sha256"])
@@ -73,7 +92,9 @@ def _download(release: Release, env: Env | None, cached: list[Archive]) -> Archi
         path = Path(answer["path"])
         if known := next((archive for archive in cached if archive.path == path), None):
             return known
-        entry, sha256 = cache_entries.claim(f"sources/{release.name}-{answer['version']}"), files.sha256_of(path)
+        sha256 = files.sha256_of(path)
+        entry = cache_entries.claim(f"sources/{release.name}-{answer['version']}") / sha256[:16]
+        entry.mkdir(exist_ok=True)
         path = path.replace(entry / path.name)
         record = {"name": release.name, "version": answer["version"], "filename": path.name, "sha256": sha256}
         files.write(entry / RECORD, json.dumps(record))

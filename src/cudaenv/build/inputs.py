@@ -9,11 +9,11 @@ import re
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from cudaenv.activation import variables
-from cudaenv.build import switches, systems, tree
+from cudaenv.build import switches, tree
 from cudaenv.build.attempt import Attempt
 from cudaenv.model.desired import Build
 from cudaenv.probe.snapshot import Snapshot
@@ -51,7 +51,7 @@ def _files_digest(places: Iterable[str], since: int | None = None) -> str:
 def _places(snapshot: Snapshot, attempt: Attempt, text: str, names: list[str]) -> list[str]:
     """Return the absolute paths that the build was given, and those in which its compilers searched."""
     plain = variables.undo(snapshot.variables)
-    given = [*attempt.options, *(plain.get(name, "") for name in (*names, *SEARCH_VARIABLES))]
+    given = [*attempt.options, *(plain.get(name, "") for name in names)]
     found = {*ABSOLUTE.findall("\n".join([text, *given])), *(re.sub(r"^(-[IL]|[^/]*=)", "", word) for word in given)}
     ninja_files = (path for path in attempt.work.rglob("build.ninja") if path.is_file())
     for commands in (text, *given, *(path.read_text(errors="replace") for path in (attempt.log, *ninja_files))):
@@ -71,24 +71,40 @@ def _places(snapshot: Snapshot, attempt: Attempt, text: str, names: list[str]) -
     )
 
 
+def _build_text(source: Path) -> str:
+    """Return the text of every build file, and the absolute paths that C files include."""
+    texts = []
+    for path in filter(tree.is_code, tree.walk(source)):
+        if tree.BUILD_FILE.fullmatch(path.name):
+            texts.append(path.read_text(errors="replace"))
+        elif tree.C_FILE.fullmatch(path.name):
+            texts += [name for name in tree.INCLUDED.findall(path.read_text(errors="replace")) if name[0] == "/"]
+    return "\n".join(texts)
+
+
 def record(entry: Path, snapshot: Snapshot, attempt: Attempt, build: Build, started: int) -> None:
     """Store what was read, and digests of it, beside a build's results. The build began at the time `started`."""
-    text = systems.text_of(attempt.source, *systems.SYSTEMS)
-    named = {*re.findall(r"\b[A-Z][A-Z0-9_]+\b", text), *switches.variables(attempt.source, attempt.system)}
+    text = _build_text(attempt.source)
+    switched = switches.variables(attempt.source, attempt.system)
+    named = {*re.findall(r"\b[A-Z][A-Z0-9_]+\b", text), *switched, *SEARCH_VARIABLES}
     names = sorted(name for name in named if not IGNORED.fullmatch(name))
     places = _places(snapshot, attempt, text, names)
     stored = {"names": names, "digest": _digest(names, build, snapshot.variables)}
     files.write(entry / RECORD, json.dumps({**stored, "places": places, "files": _files_digest(places, started)}))
 
 
-def are_same(entry: Path, build: Build, environ: Mapping[str, str], strict: bool) -> bool:
-    """Return whether a cached build read these files and, if `strict`, had these secrets and variables.
+def _stored(entry: Path) -> dict[str, Any]:
+    """Return a cached build's record. Earlier releases recorded less or nothing, and their builds still count."""
+    return dict(json.loads((entry / RECORD).read_bytes())) if (entry / RECORD).exists() else {}
 
-    Earlier releases recorded less, and their builds still count.
-    """
-    with suppress(FileNotFoundError):
-        stored = json.loads((entry / RECORD).read_bytes())
-        if strict and stored["digest"] != _digest(stored["names"], build, environ):
-            return False
-        return "places" not in stored or bool(stored["files"] == _files_digest(stored["places"]))
-    return True
+
+def settings_are_same(entry: Path, build: Build, environ: Mapping[str, str]) -> bool:
+    """Return whether a cached build had these secrets and variables."""
+    stored = _stored(entry)
+    return not stored or bool(stored["digest"] == _digest(stored["names"], build, environ))
+
+
+def files_are_same(entry: Path) -> bool:
+    """Return whether the files that a cached build read at absolute paths are as they were."""
+    stored = _stored(entry)
+    return "places" not in stored or bool(stored["files"] == _files_digest(stored["places"]))

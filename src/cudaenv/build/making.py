@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import shutil
 import time
 from pathlib import Path
@@ -17,11 +18,12 @@ from cudaenv.build.source import Source
 from cudaenv.build.systems import BuildTarget
 from cudaenv.conda.client import Client
 from cudaenv.errors import BuildError, CudaenvError
+from cudaenv.model import ownership
 from cudaenv.model.desired import Build, Toolkit
 from cudaenv.model.versions import dotted
 from cudaenv.probe import machine
 from cudaenv.probe.snapshot import Snapshot
-from cudaenv.system import cache_entries, files, process
+from cudaenv.system import cache_entries, dirs, files, process
 from cudaenv.system.secrets import MASK, redact_words
 from cudaenv.toolkit import folders
 
@@ -52,7 +54,7 @@ def make(
 ) -> Made | None:
     """Return a build's results, building them unless the cache has them. With `only_cached`, return None instead.
 
-    If `strict`, a cached build also needs the same secrets and variables. `sync` has neither, and takes the last build.
+    A cached build needs the same secrets and variables. Without `strict`, the one that the prefix holds will do.
     """
     env, environ = snapshot.env, _environment(snapshot, target)
     facts = [
@@ -64,20 +66,46 @@ def make(
     ]
     key = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
     with cache_entries.lock(f"build-{key}", "this build"):
-        entry = cache_entries.find(f"builds/{key}", lambda folder: bool(_result_folder(folder)))
-        again = again or (entry is not None and not inputs.are_same(entry, wanted, snapshot.variables, strict))
+        entry = _cached_variant(snapshot, key, wanted, strict)
+        again = again or (entry is not None and not inputs.files_are_same(entry))
         cached = entry is not None and not again
         if entry is None or again:
             if only_cached:
                 return None
-            if any(MASK in option for option in wanted["options"]):
+            if _lacks_secrets(wanted):
                 message = f"the build of {origin.name} takes a secret in its options, which cudaenv does not store"
                 raise CudaenvError("secret-needed", message, "run that `cudaenv build` command again, with the secret")
-            entry = cache_entries.claim(f"builds/{key}")
+            if not (entry and cache_entries.is_marked(entry)):
+                entry = _new_variant(key)
             _build(snapshot, client, wanted, origin, target, environ, entry)
     folder = _result_folder(entry)
     assert folder
     return Made(folder.name, sorted(folder.iterdir()), cached)
+
+
+def _lacks_secrets(wanted: Build) -> bool:
+    return any(MASK in option for option in wanted["options"])
+
+
+def _variants(key: str) -> list[Path]:
+    """Return the cache's entries for `key`, which differ in secrets or variables. The newest comes first."""
+    return sorted((dirs.cache_dir() / "builds").glob(f"{key}*"), key=os.path.getmtime, reverse=True)
+
+
+def _new_variant(key: str) -> Path:
+    """Return an entry without results: that of a build that failed, or a new one."""
+    failed = (entry for entry in _variants(key) if cache_entries.is_marked(entry) and not _result_folder(entry))
+    return next(failed, None) or cache_entries.claim(f"builds/{key}-{os.urandom(4).hex()}")
+
+
+def _cached_variant(snapshot: Snapshot, key: str, wanted: Build, strict: bool) -> Path | None:
+    results = {entry: folder for entry in _variants(key) if (folder := _result_folder(entry))}
+    fitting = [entry for entry in results if inputs.settings_are_same(entry, wanted, snapshot.variables)]
+    if not strict and len(fitting) < len(results):
+        held = ownership.built_checksums(snapshot.state)
+        own = [entry for entry, folder in results.items() if held >= set(map(files.checksum_of, folder.iterdir()))]
+        fitting = own or fitting or (list(results) if _lacks_secrets(wanted) else [])
+    return next(iter(fitting), None)
 
 
 def _build(

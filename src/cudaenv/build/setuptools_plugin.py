@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 SOURCE = "CUDAENV_BUILD_SOURCE"
@@ -23,12 +24,16 @@ def _report(distribution: Any) -> None:
         extensions = distribution.ext_modules or []
         return [word for extension in extensions for field in fields for word in words(getattr(extension, field))]
 
-    classes = [type(distribution), *distribution.cmdclass.values()]
+    distribution.get_command_class("build_ext")  # which puts it into cmdclass
+    classes = [base for one in (type(distribution), *distribution.cmdclass.values()) for base in one.__mro__]
+    # A function that was patched into a stock class still has the globals of its own module.
+    functions = [value for one in classes for value in vars(one).values() if isinstance(value, FunctionType)]
+    modules = {one.__module__ for one in classes} | {one.__globals__.get("__name__", "") for one in functions}
     report = {
         "sources": gathered("sources"),
         "arguments": gathered("extra_compile_args", "extra_link_args", "extra_objects"),
         "libraries": gathered("libraries") + [name for name, _ in distribution.libraries or []],
-        "modules": sorted({base.__module__ for one in classes for base in one.__mro__}),
+        "modules": sorted(modules),
         "compilers": [os.environ.get(name, "") for name in ("CC", "CXX", "LDSHARED", "CFLAGS", "CXXFLAGS", "LDFLAGS")],
     }
     print("\n" + REPORT + json.dumps(report), flush=True)

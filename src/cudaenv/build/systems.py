@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from cudaenv.activation import defaults
 from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import wheels
@@ -136,7 +137,7 @@ def jobs() -> int:
 def variables(target: BuildTarget) -> dict[str, str]:
     count = str(jobs())
     return {
-        "NVCC": str(target.view / "bin/nvcc"),
+        "NVCC": str(target.view / "bin/nvcc") if defaults.survives_a_shell(target.view) else "nvcc",
         "CUDAARCHS": ";".join(f"{arch}-real" for arch in target.arches),
         "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, target.gpus)),
         "MAX_JOBS": count,

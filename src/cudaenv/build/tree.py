@@ -1,7 +1,8 @@
 """A source folder, with all that it reaches outside itself through links and relative paths.
 
 The copy has the same shape as the original, so that links and paths such as `../common` lead to the same files. From
-outside the source only code is copied. Other files, such as a data set's, are linked.
+outside the source, code and small folders are copied. A data set's files are linked one by one, so that a build which
+empties their folder deletes only links.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ import hashlib
 import os
 import re
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,21 +20,27 @@ from cudaenv.errors import CudaenvError
 from cudaenv.system import dirs
 from cudaenv.system.files import sha256_of
 
-# A folder with one of these is an env or an earlier build, not source.
+# A folder with one of these is an env, not source.
 ENV_MARKS = ("pyvenv.cfg", "conda-meta", "opt/cudaenv")
-NOT_SOURCE = (*ENV_MARKS, "CMakeCache.txt")
 LEFTOVERS = re.compile(
     r"\.git|__pycache__|CMakeCache\.txt|CMakeFiles|.*\.egg-info|(temp|lib|bdist)\.linux-.*|cudaenv\.(toml|lock)"
 )
 BUILD_FILE = re.compile(r"CMakeLists\.txt|(GNUm|M|m)akefile.*|setup\.(py|cfg)|pyproject\.toml|.*\.(cmake|mk)")
 C_FILE = re.compile(r".*\.(cuh?|[ch](c|h|pp|xx|\+\+)?|in[cl]|[it]pp|tcc)")
-CODE = re.compile(rf"{BUILD_FILE.pattern}|{C_FILE.pattern}|.*\.(py[xi]?|pxd|in|sh|ptx|[oadS]|so(\.[\d.]+)?)")
-UPWARD = re.compile(r"(?:\.\./)+[\w+-][\w./+-]*|(?<=-I)\.\.[./]*")
-INCLUDED = re.compile(r'(?m)^\s*#\s*include\s*"([^"\n]*\.\./[^"\n]*)"')
+CODE = re.compile(
+    rf"{BUILD_FILE.pattern}|{C_FILE.pattern}|.*\.(py[xi]?|pxd|in|sh|ptx|cubin|fatbin|[oadS]|so(\.[\d.]+)?)"
+)
+# A relative path that leaves its folder: as a word, in quotes, and the folder above as a value.
+UPWARD = (
+    re.compile(r"((?:\.\./)+[\w+-][\w./+-]*)"),
+    re.compile(r"""["'](?:-[IL])?((?:\.\./)+[^"'\n]+)["']"""),
+    re.compile(r"(?:-I|= *|[})]/|directories\()(\.\.(?:/\.\.)*)/?(?![\w./])"),
+)
+INCLUDED = re.compile(r'(?m)^\s*#\s*include\s*["<]([^">\n]+)')
 LARGEST = 20_000_000_000
 LARGEST_CODE = 10_000_000
+LARGEST_DATA = 10_000_000  # in one place outside the source; more is linked instead of copied
 MOST_FILES = 100_000  # in one folder outside the source; a larger one is not watched
-MOST_LINKS = 100  # a folder with more files and no code gets one link for all of them
 
 
 def stamp(path: Path) -> str:
@@ -49,8 +55,13 @@ def is_code(path: Path) -> bool:
     return bool(CODE.fullmatch(path.name)) and os.path.isfile(path) and path.stat().st_size < LARGEST_CODE
 
 
-def _is_foreign(folder: Path, marks: Sequence[str] = NOT_SOURCE) -> bool:
-    return folder == dirs.cache_dir() or any(os.path.exists(folder / mark) for mark in marks)
+def _is_env(folder: Path) -> bool:
+    return folder == dirs.cache_dir() or any(os.path.exists(folder / mark) for mark in ENV_MARKS)
+
+
+def _is_foreign(folder: Path) -> bool:
+    is_earlier_build = os.path.exists(folder / "CMakeCache.txt") and not os.path.exists(folder / "CMakeLists.txt")
+    return is_earlier_build or _is_env(folder)
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -77,13 +88,21 @@ def listing(folder: Path) -> list[Path] | None:
     return found
 
 
-def _named_by(path: Path) -> list[Path]:
+def _upward_paths(text: str) -> list[str]:
+    return [name for pattern in UPWARD for name in pattern.findall(text)]
+
+
+def _named_by(path: Path, is_outside: bool) -> list[Path]:
     """Return where a link, a build file's relative paths, or a C file's includes lead."""
-    found = [path] if path.is_symlink() else []
-    pattern = UPWARD if BUILD_FILE.fullmatch(path.name) else INCLUDED if C_FILE.fullmatch(path.name) else None
-    if pattern and is_code(path) and os.access(path, os.R_OK):
-        found += [path.parent / name for name in pattern.findall(path.read_text(errors="replace"))]
-    return found
+    names = []
+    is_build_file = BUILD_FILE.fullmatch(path.name)
+    if (is_build_file or C_FILE.fullmatch(path.name)) and is_code(path) and os.access(path, os.R_OK):
+        text = path.read_text(errors="replace")
+        if is_build_file:
+            names = _upward_paths(text)
+        else:  # the source's own files are all taken anyway
+            names = [name for name in INCLUDED.findall(text) if name[0] != "/" and (is_outside or "../" in name)]
+    return [*([path] if path.is_symlink() else []), *(path.parent / name for name in dict.fromkeys(names))]
 
 
 class Tree:
@@ -95,10 +114,12 @@ class Tree:
         self.outside: dict[Path, None] = {}  # files and links, in the order found
         self._folders: list[Path] = []  # those whose files are in `outside`
         self._unwatched: list[Path] = []  # envs, and folders with too many files
-        waiting = [self.root / name for option in options for name in UPWARD.findall(option)]
-        waiting += [place for path in self.own for place in _named_by(path)]
+        self._output_folders: set[Path] = set()  # those in which a path names a file that does not exist yet
+        self._data: set[Path] = set()  # those of `outside` that are linked
+        waiting = [self.root / name for option in options for name in _upward_paths(option)]
+        waiting += [place for path in self.own for place in _named_by(path, is_outside=False)]
         while waiting:
-            waiting += [place for path in self._reach(waiting.pop()) for place in _named_by(path)]
+            waiting += [place for path in self._reach(waiting.pop()) for place in _named_by(path, is_outside=True)]
 
     def _own_files(self) -> list[Path]:
         found, total = [], 0
@@ -112,6 +133,8 @@ class Tree:
     def _reach(self, named: Path) -> list[Path]:
         """Take in what a path leads to, and each link on its way. Return the files and links that are new."""
         if not os.access(named, os.R_OK):
+            if os.path.isdir(named.parent) and not os.path.lexists(named):
+                self._output_folders.add(named.parent.resolve())
             return []
         place = Path(os.path.realpath(named))
         found = [
@@ -120,11 +143,16 @@ class Tree:
         if place.is_file():
             found.append(place)
         elif not self._has_folder(place):
-            held = listing(place) if place.is_dir() and not _is_foreign(place, ENV_MARKS) else None
+            held = listing(place) if place.is_dir() and not _is_env(place) else None
             (self._unwatched if held is None else self._folders).append(place)
             found += held or []
         new = [path for path in dict.fromkeys(found) if path not in self.outside and not path.is_relative_to(self.root)]
         self.outside.update(dict.fromkeys(new))
+        data = [path for path in new if not path.is_symlink() and not is_code(path)]
+        if place.is_file() and CODE.fullmatch(place.name):  # a library of any size, which the build may replace
+            self._data.discard(place)
+        elif sum(map(os.path.getsize, data)) > LARGEST_DATA:
+            self._data.update(data)
         return new
 
     def _has_folder(self, place: Path) -> bool:
@@ -149,16 +177,18 @@ class Tree:
     @contextmanager
     def copied(self, folder: Path) -> Iterator[Path]:
         """Make a copy under `folder`, and yield its source folder. Then report what was written through its links."""
-        top = Path(os.path.commonpath([self.root, *self.outside, *self._folders, *self._unwatched]))
+        outputs = [place for place in self._output_folders if not any(map(place.is_relative_to, self._unwatched))]
+        top = Path(os.path.commonpath([self.root, *self.outside, *self._folders, *self._unwatched, *outputs]))
+        # As deep as the original, so that no `..` leads out of `folder`, but without its names, which may have spaces.
+        copy_of_top = folder.joinpath(*["_"] * (len(top.parents) - 1), "source")
 
         def copy_of(path: Path) -> Path:
-            return folder / path.relative_to(top)
+            return copy_of_top / path.relative_to(top)
 
-        linked = self._data_folders()
-        paths = [path for path in (*self.own, *self.outside) if linked.isdisjoint(path.parents)]
-        for place in {self.root, *self._folders, *(path.parent for path in paths)}:
-            if linked.isdisjoint((place, *place.parents)):
-                copy_of(place).mkdir(parents=True, exist_ok=True)
+        linked: set[Path] = set()
+        paths = [*self.own, *self.outside]
+        for place in {self.root, *self._folders, *outputs, *(path.parent for path in paths)}:
+            copy_of(place).mkdir(parents=True, exist_ok=True)
         for path in paths:
             if path.is_symlink():
                 target = Path(os.path.realpath(path))
@@ -169,7 +199,7 @@ class Tree:
                     copy_of(path).symlink_to(target)
                 if not os.path.exists(target):
                     linked.add(target)
-            elif path.is_relative_to(self.root) or (is_code(path) and os.access(path, os.R_OK)):
+            elif path.is_relative_to(self.root) or (path not in self._data and os.access(path, os.R_OK)):
                 shutil.copy2(path, copy_of(path))
                 copy_of(path).chmod(path.stat().st_mode | 0o200)
             else:
@@ -182,18 +212,6 @@ class Tree:
             shutil.copytree(self.root / ".git", copy_of(self.root) / ".git", symlinks=True)
         with _reporting_writes(linked):
             yield copy_of(self.root)
-
-    def _data_folders(self) -> set[Path]:
-        """Return the largest folders outside the source that have many files, and neither code nor links."""
-        counts = Counter(parent for path in self.outside for parent in path.parents)
-        mixed = {parent for path in self.outside if path.is_symlink() or is_code(path) for parent in path.parents}
-        found = {
-            folder
-            for folder, count in counts.items()
-            if count > MOST_LINKS and folder not in mixed and not self.root.is_relative_to(folder)
-            if any(map(folder.is_relative_to, self._folders))
-        }
-        return {folder for folder in found if folder.parent not in found}
 
 
 @contextmanager

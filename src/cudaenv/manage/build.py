@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import TypedDict
 
@@ -95,7 +97,7 @@ def build(
         return built
     built["system"], built["cached"] = made.system, made.cached
     stored = source.stored_form(wanted, origin)
-    _install(journal, snapshot, client, made.results, built, stored if remember else None)
+    _install(journal, snapshot, client, made.results, built, stored, remember)
     if not journal.dry_run:
         approvals.give(snapshot, stored)
     return built
@@ -113,22 +115,22 @@ def _add_toolkit(journal: Journal, snapshot: Snapshot, client: Client, toolkit: 
 
 
 def _install(
-    journal: Journal, snapshot: Snapshot, client: Client, made: list[Path], built: Built, to_remember: Build | None
+    journal: Journal, snapshot: Snapshot, client: Client, made: list[Path], built: Built, stored: Build, remember: bool
 ) -> None:
     """Install a build's results, and record that in `built`."""
-    found = results.plan(snapshot, made, built["source"])
+    found = results.plan(snapshot, made, _folder_name(snapshot, built["source"], stored))
     if found.optimizer_binary and not any(name.startswith("bitsandbytes-") for name in found.wheels):
         _check_optimizer_is_wanted(snapshot, found.optimizer_binary)
     built["wheels"], built["libraries"] = found.wheels, found.libraries
     desired, project = desired_part(snapshot.state), None
-    if to_remember:
+    if remember:
         settings = add.named_target(snapshot)
         desired.update(settings)  # type: ignore[typeddict-item]
-        if to_remember not in desired["builds"]:
-            is_replaced = partial(build_sources.are_same, to_remember["source"], folder=snapshot.folder)
-            others = [other for other in desired["builds"] if not is_replaced(other["source"])]
-            desired["builds"] = [*others, to_remember]
-        project = selection.project_update(snapshot, settings={**settings, "builds": [to_remember]})
+        if stored not in desired["builds"]:
+            earlier = _builds_before(snapshot, stored)
+            later = [other for other in desired["builds"][len(earlier) :] if not _is_same(snapshot, other, stored)]
+            desired["builds"] = [*earlier, stored, *later]
+        project = selection.project_update(snapshot, settings={**settings, "builds": [stored]})
     plan = Plan(desired, selection.with_records(snapshot, desired, found.actions, project))
     journal.apply(plan, snapshot, client)
     built["changed"] |= bool(found.actions)
@@ -142,6 +144,22 @@ def _install(
         built["changed"] |= repaired["changed"]
         built["actions"] += repaired["actions"]
         built["removals"] += repaired["removals"]
+
+
+def _is_same(snapshot: Snapshot, one: Build, other: Build) -> bool:
+    return build_sources.are_same(one["source"], other["source"], snapshot.folder)
+
+
+def _builds_before(snapshot: Snapshot, stored: Build) -> list[Build]:
+    """Return the remembered builds that come before that of this source; all, if it has none yet."""
+    return list(takewhile(lambda other: not _is_same(snapshot, other, stored), snapshot.state["builds"]))
+
+
+def _folder_name(snapshot: Snapshot, name: str, stored: Build) -> str:
+    """Return the folder for a build's libraries. Of two source folders with one name, the second gets NAME-2."""
+    folders = [Path(other["source"]) for other in _builds_before(snapshot, stored) if os.path.isdir(other["source"])]
+    namesakes = sum(folder.resolve().name == name for folder in folders)
+    return f"{name}-{namesakes + 1}" if namesakes else name
 
 
 def _check_optimizer_is_wanted(snapshot: Snapshot, binary: Path) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cudaenv import events
 from cudaenv.conda import bootstrap, cache
 from cudaenv.errors import CudaenvError
+from cudaenv.model import ownership
 from cudaenv.model.prefix import Prefix
 from cudaenv.probe import build_sources
 from cudaenv.project import remembered
@@ -84,8 +85,7 @@ def _usage_test() -> Callable[[Path, Usage], bool]:
             releases = (build_sources.release_of(build["source"]) for build in record["builds"])
             names |= {f"{release.name}-{release.versions.lstrip('=')}" for release in releases if release}
             with suppress(CudaenvError, OSError):
-                state = Prefix(record["prefix"]).read()
-                checksums |= {*state["files"].values(), *(wheel["built_from"] for wheel in state["wheels"].values())}
+                checksums |= ownership.built_checksums(Prefix(record["prefix"]).read())
 
     def is_used(entry: Path, usage: Usage) -> bool:
         if entry.parent.name == "builds":

@@ -33,3 +33,8 @@ def installed_wheel(wheel: Wheel, info: Path, version: str) -> bool:
     # Version 0.1 installed from the index, so a copy from a path or a URL is the user's, unless cudaenv built it.
     is_from_index = not (info / "direct_url.json").exists()
     return installer.stat().st_mtime_ns <= wheel["installed_before"] and (is_from_index or bool(wheel["built_from"]))
+
+
+def built_checksums(state: State) -> set[str]:
+    """Return checksums among which are those of the builds' results that the prefix holds."""
+    return {*state["files"].values(), *(wheel["built_from"] for wheel in state["wheels"].values())}
