@@ -493,3 +493,12 @@ def test_a_makefile_can_run_nvcc_in_an_env_with_a_space(user):
     write(user.folder / "k", {"k.c": KERNEL, "Makefile": f"{MAKEFILE}\t$(NVCC) --version\n"})
     user("add", "12.4", "-p", "my env", "--gpu", "8.0")
     assert user.json("build", "k", "-p", "my env")["libraries"]
+
+
+def test_cmake_finds_the_envs_torch(builder, program):
+    program("cmake"), program("ninja")
+    standins.torch(builder.folder / "venv", "12.4", "2.5.1")
+    put(site(builder.folder / "venv") / "torch/share/cmake/Torch/TorchConfig.cmake", "")
+    project = CMAKE + "find_package(Torch REQUIRED)\nadd_library(k SHARED k.c)\n"
+    write(builder.folder / "k", {"k.c": KERNEL, "CMakeLists.txt": project})
+    assert builder.json("build", "k")["libraries"]

@@ -58,6 +58,9 @@ class Attempt(NamedTuple):
         turned_on = switches.variables(self.source, self.system)
         options, environ = self.options, {**turned_on, **self.environ}
         events.listener.detail("Switches: " + " ".join(f"{name}={environ[name]}" for name in turned_on))
+        if self.env and self.env.torch:  # for find_package(Torch), also where pip or Make runs CMake
+            searched = [environ.get("CMAKE_PREFIX_PATH"), str(self.env.torch.folder / "share/cmake")]
+            environ["CMAKE_PREFIX_PATH"] = os.pathsep.join(filter(None, searched))
         # The libraries of one build are installed side by side, and have to find one another there.
         if self.system == "cmake":
             beside = ["-DCMAKE_BUILD_RPATH=$ORIGIN", "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"]
