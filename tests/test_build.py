@@ -355,7 +355,7 @@ def test_progress_counts_and_its_clock_runs_while_the_build_is_silent(builder, m
     put(builder.folder / "k/Makefile", "all:\n\t@echo '[3/40] nvcc -c src/k.cu -o k.o'; sleep 5.5\n")
     assert re.search(r"Building k: 3/40, 0:0[56], k\.cu\n", builder("build", "k", code=1).stderr)
     counted = progress.Progress()
-    counted.total = 4
+    counted.expect(4)
     for line in ("[1/1] c++ -c a.cpp -o a.o", "g++ -shared a.o", "[1/3] nvcc -c b.cu -o b.o"):
         counted.read(line)
     later = time.monotonic() + 61
@@ -502,3 +502,22 @@ def test_cmake_finds_the_envs_torch(builder, program):
     project = CMAKE + "find_package(Torch REQUIRED)\nadd_library(k SHARED k.c)\n"
     write(builder.folder / "k", {"k.c": KERNEL, "CMakeLists.txt": project})
     assert builder.json("build", "k")["libraries"]
+
+
+def test_host_code_that_calls_the_driver_is_a_result_unless_the_source_has_kernels(builder):
+    driver = "cc -shared -fPIC -Wl,-soname,libcuda.so.1 -o driver k.c"
+    write(
+        builder.folder / "k",
+        {"k.c": "", "Makefile": f"all:\n\t{driver}\n\t{MAKEFILE[6:-1]} -Wl,--no-as-needed driver\n"},
+    )
+    assert "the result uses libcuda.so.1" in builder("build", "k").stderr
+    put(builder.folder / "k/k.cu", "")
+    assert builder.error("build", "k")["code"] == "no-kernel-image"
+
+
+def test_a_setup_that_insists_on_a_gpu_and_a_wheels_lacking_requirements_are_named(offline_pip):
+    setup = SETUP + SETUP_CALL.format(["k.c"], ", install_requires=['scipy>=1', 'old; python_version < \"3\"']")
+    check = "if not os.getenv('SEEN'):  # not torch.cuda.is_available()\n    raise Exception('no CPU version')\n"
+    write(offline_pip.folder / "k", {"setup.py": setup.replace("setup(", check + "setup("), "k.c": KERNEL})
+    assert "looks for a GPU" in offline_pip.error("build", "k")["hint"]
+    assert re.search(r"lacks: .* 'scipy>=1'\n", offline_pip("build", "k", env={"SEEN": "1"}).stderr)

@@ -266,3 +266,22 @@ def test_a_named_compiler_that_does_not_exist_is_reported(user, name):
     user.env[name] = "/nowhere/g++"
     assert f"{name} names a compiler that does not exist" in user("add", "12.4").stderr
     assert "host-compiler" in user.findings(severity="warning")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "find_package(CUDA REQUIRED)\ncuda_add_library(k SHARED k.cu)\ncuda_add_cublas_to_target(k)",
+        "enable_language(CUDA)\nfind_package(CUDAToolkit REQUIRED)\nadd_library(k SHARED k.cu)\n"
+        "set_target_properties(k PROPERTIES CUDA_SEPARABLE_COMPILATION ON)\ntarget_link_libraries(k CUDA::cublas)",
+    ],
+    ids=["FindCUDA", "FindCUDAToolkit"],
+)
+def test_each_way_that_cmake_finds_cuda_builds_for_the_target(real, program, lines):
+    project = f"cmake_minimum_required(VERSION 3.20)\nproject(k C CXX)\n{lines}\n"
+    put(real.folder / "k/CMakeLists.txt", project)
+    put(real.folder / "k/k.cu", "#include <cublas_v2.h>\n__global__ void kernel() {}\n")
+    real("add", "12.4", "-p", "env", "--gpu", "8.6,9.0")
+    assert real.json("build", "k", "-p", "env")["libraries"]
+    real("run", "-p", "env", "--", "sh", "-c", f"{program('cmake')} -S k -B out && {program('cmake')} --build out")
+    assert (real.folder / "out/libk.so").exists()

@@ -15,6 +15,7 @@ from cudaenv.probe.compiler import DEFAULT, Compiler
 # torch knows a GCC by the end of its name.
 CC, CXX = "cudaenv-gcc", "cudaenv-g++"
 UNDER_NVCC = "_CUDAENV_UNDER_NVCC"
+GENCODE = "_CUDAENV_GENCODE"  # set by `cudaenv build`: nvcc's options for a command that names no architecture
 
 # nvcc reads nvcc.profile beside the name it was called by, so a link to it would not work.
 NVCC_SCRIPT = """\
@@ -45,16 +46,22 @@ if [ -L "$0" ] && [ "${{0%/*}}/../opt/cudaenv" -ef "$root" ]; then
 fi
 # nvcc pastes its own path into shell commands. A descriptor names the folder without the signs that break those.
 case $root in *[\\$\\"\\`\\\\]*) exec 9<"$root"; root=/proc/self/fd/9 ;; esac
+# CMake takes the first TOP in the answer to this for the toolkit's root, and then runs the nvcc under it.
+if [ "$*" = "-v __cmake_determine_cuda" ]; then printf '#$ TOP=%s\\n' "$view" >&2; fi
 # Only newer releases read NVCC_CCBIN themselves.
 compiler=${{NVCC_CCBIN:-{compiler}}}
-program=yes
-for argument do
+program=yes gencode=${{{GENCODE}-}}
+set -f
+for argument in "$@" ${{NVCC_PREPEND_FLAGS-}} ${{NVCC_APPEND_FLAGS-}}; do
     case $argument in
         -ccbin* | --compiler-bindir*) compiler= ;;
         -shared | --shared) program= ;;
+        -arch* | -code* | -gencode* | --gpu-* | --generate-code* | -optf* | --options-file*) gencode= ;;
+        -ptx | --ptx | -cubin | --cubin | *-optix-ir | *-ltoir | -E | --preprocess) gencode= ;;
+        -M | -MM | --generate-*dependencies) gencode= ;;
     esac
 done
-case " ${{NVCC_PREPEND_FLAGS-}} ${{NVCC_APPEND_FLAGS-}}" in *" -ccbin"* | *" --compiler-bindir"*) compiler= ;; esac
+set -- "$@" $gencode
 if [ -n "$compiler" ]; then set -- -ccbin "$compiler" "$@"; fi
 # A program keeps this toolkit's libraries whatever LD_LIBRARY_PATH says. A library uses those of its process.
 if [ -n "$program" ]; then
@@ -122,7 +129,8 @@ def entries(minor: str, host: Compiler | None, libstdcxx: Path | None) -> dict[s
     compiler = quote(host.cxx) if host and host.cxx != DEFAULT else ""
     if is_brought:
         compiler = f"$root/views/{minor}/bin/{CXX}"
-    found = {NVCC: NVCC_SCRIPT.format(compiler=compiler, minor=minor, VIEW=VIEW, SWITCH=SWITCH, UNDER_NVCC=UNDER_NVCC)}
+    names = {"VIEW": VIEW, "SWITCH": SWITCH, "UNDER_NVCC": UNDER_NVCC, "GENCODE": GENCODE}
+    found = {NVCC: NVCC_SCRIPT.format(compiler=compiler, minor=minor, **names)}
     if functions := compilers.clashing_functions(numbers(minor)):
         found["host/include/bits/mathcalls.h"] = _math_header(functions)
     if is_brought:

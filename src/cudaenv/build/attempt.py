@@ -39,7 +39,7 @@ class Attempt(NamedTuple):
                 elif forecast.setuptools_is_host_only(extensions, self.source, self.work):
                     raise self._stopped(f"setup.py lists {len(extensions.sources)} C or C++ files and no .cu file")
                 else:
-                    shown.total = len(extensions.sources)
+                    shown.expect(len(extensions.sources))
                     if extensions.are_host_files() and next(self.source.rglob("*.cu"), None):
                         events.listener.warn("setup.py lists no .cu file, but the build goes on, as it may add some")
 
@@ -50,7 +50,7 @@ class Attempt(NamedTuple):
                     isolated = self.system == "pip" and "--no-build-isolation" not in options
                     raise failures.of_log(self.log, self.source, self.system, self.env, isolated)
         made = results.made(before, self.work)
-        results.check(made, self.target.gpus, self.system, self.log, self._why_no_cuda)
+        results.check(made, self.target.gpus, self.system, self.source, self.log, self._why_no_cuda)
         return made
 
     def _settings(self) -> tuple[list[str], dict[str, str]]:

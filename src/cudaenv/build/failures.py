@@ -10,6 +10,7 @@ from cudaenv.build import switches, systems
 from cudaenv.errors import BuildError
 from cudaenv.model import recipes
 from cudaenv.optimizer import wheels
+from cudaenv.probe import project_files
 from cudaenv.probe.python import Env
 
 # From the most telling kind of line to the least.
@@ -28,6 +29,10 @@ MISSING_FILE = (
     r"missing and no known rule|No rule to make target .*needed by|Cannot find source file"
     r"|error: \S+\.(cu|cc?|cpp|cxx): No such file"
 )
+LOOKS_FOR_A_GPU = r"cuda\.(is_available|device_count|get_device_\w+)"
+WITHOUT_A_GPU = (
+    "setup.py looks for a GPU: build where it sees one, or take that check out of a copy and build the folder"
+)
 
 
 def first_error(log: str) -> str:
@@ -37,7 +42,8 @@ def first_error(log: str) -> str:
 
 def of_log(log: Path, source: Path, system: str, env: Env | None, isolated: bool) -> BuildError:
     """Return the error for a build whose command failed in the copy `source`, which is about to be deleted."""
-    cause = first_error(log.read_text(encoding="utf-8")).replace(f"{source}/", "")
+    text = log.read_text(encoding="utf-8")
+    cause = first_error(text).replace(f"{source}/", "")
     others = [other for other in systems.offered(source) if other != system]
     step = f"--system {others[0]} tries the source's other build" if others else ""
     if env and (missing := re.search(r"No module named '(\w+)", cause)):
@@ -46,7 +52,18 @@ def of_log(log: Path, source: Path, system: str, env: Env | None, isolated: bool
         step = "the source lacks that file: build the project's git URL, as in URL@v1.2, or a complete checkout"
     elif "Killed" in cause:
         step = "the compiler may have run out of memory: set MAX_JOBS=1"
+    elif _is_refused_for_lack_of_a_gpu(text, source, system):
+        step = WITHOUT_A_GPU
     return BuildError("build-failed", f"the build with {system} failed", step, cause, log)
+
+
+def _is_refused_for_lack_of_a_gpu(log: str, source: Path, system: str) -> bool:
+    """Return whether setup.py itself raised an error, within three lines of asking for a GPU."""
+    frames = re.findall(r'File "([^"]*)", line (\d+)', log.partition("subprocess-exited-with-error")[0])
+    if system != "pip" or not frames or not re.fullmatch(r"<string>|(.*/)?setup\.py", frames[-1][0]):
+        return False
+    lines, last = project_files.text(source / "setup.py").splitlines(), int(frames[-1][1])
+    return any(re.search(LOOKS_FOR_A_GPU, line) for line in lines[max(last - 4, 0) : last])
 
 
 def step_for_host_code(source: Path, system: str, env: Env | None, environ: Mapping[str, str]) -> str:
@@ -59,12 +76,11 @@ def step_for_host_code(source: Path, system: str, env: Env | None, environ: Mapp
             return f"you have set {name}={environ[name]}: unset it, or set it to {on}"
     if next(source.rglob("*.cu"), None) is None:
         return "the source has no .cu file: if the project has some, build its git URL, as in URL@v1.2"
-    step = systems.SYSTEMS[system].to_turn_cuda_on
-    if names := switches.own_settings(source, system):
-        return f"{step} (it has {', '.join(names[:4])})"
-    if re.search(r"cuda\.(is_available|device_count)", text):
-        return f"setup.py looks for a GPU: build on a machine with one, or {step}"
-    return step
+    first, *others = switches.own_settings(source, system) or [""]
+    if not first and re.search(LOOKS_FOR_A_GPU, text):
+        return WITHOUT_A_GPU
+    step = systems.SYSTEMS[system].to_turn_cuda_on.format(first or "NAME")
+    return f"{step} (it also has {', '.join(others[:3])})" if others else step
 
 
 def _for_module(module: str, env: Env, isolated: bool) -> str:

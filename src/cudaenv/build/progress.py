@@ -17,24 +17,28 @@ COMPILING = re.compile(r"\s-c\s|nvcc\S* |Building \w+ object")
 
 class Progress:
     def __init__(self) -> None:
-        self.total = 0  # of source files, where the build has said so
+        self._total = 0  # of source files, where the build has said so
         self._files = 0
         self._count = self._activity = ""
         self._started = time.monotonic()
+
+    def expect(self, total: int) -> None:
+        if total:
+            self._total, self._count, self._activity = total, f"0/{total}", ""
 
     def read(self, line: str) -> None:
         source = COMPILED.search(line) if COMPILING.search(line) else None
         self._files += source is not None
         counted = COUNT.match(line)
-        if source and self._files <= self.total:  # Ninja would start again at 1 for each extension
-            self._count = f"{self._files}/{self.total}"
+        if source and self._files <= self._total:  # Ninja would start again at 1 for each extension
+            self._count = f"{self._files}/{self._total}"
         elif counted:
             self._count = counted[1]
         elif source and not re.search("[/%]", self._count):
             self._count = f"file {self._files}"
         if source:
             self._activity = source[1]
-        elif line.strip() and not self._files:
+        elif line.strip() and not (self._files or self._total):
             self._activity = line[counted.end() if counted else 0 :].strip()[:40]
 
     def __str__(self) -> str:

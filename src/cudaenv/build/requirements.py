@@ -1,4 +1,4 @@
-"""What a pip build without isolation needs and the env lacks. It is kept in the cache, and only the build sees it."""
+"""What a pip build needs and the env lacks. It is kept in the cache, and only the build sees it."""
 
 from __future__ import annotations
 
@@ -50,6 +50,12 @@ def supply(source: Path, env: Env, offline: bool) -> list[Path]:
         info = python.distributions(folders[-1])[requirement.name].info
         waiting += _parsed(PathDistribution(info).requires or [], env, requirement.extras)
     return folders
+
+
+def lacking(env: Env, name: str) -> list[str]:
+    """Return what an installed distribution requires to run, and the env does not have."""
+    required = _parsed(PathDistribution(env.distributions[name].info).requires or [], env)
+    return [str(requirement) for requirement in required if requirement.name not in env.distributions]
 
 
 def _declared(source: Path) -> list[str]:

@@ -6,14 +6,17 @@ import os
 import re
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cudaenv import events
 from cudaenv.build.systems import SYSTEMS
 from cudaenv.errors import BuildError
+from cudaenv.model import libraries
+from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import Version, dotted
-from cudaenv.probe import devicecode, elf
+from cudaenv.probe import devicecode, elf, resolution
 from cudaenv.probe.devicecode import DeviceCode
 
 LIBRARY = re.compile(r".*\.so(\.[\d.]+)?")
@@ -44,27 +47,40 @@ def made(before: dict[Path, int], folder: Path) -> dict[str, Path]:
     return new
 
 
-def _device_code(results: dict[str, Path]) -> Iterator[tuple[str, DeviceCode]]:
+def _binaries(results: dict[str, Path]) -> Iterator[tuple[DeviceCode, Sequence[str]]]:
+    """Yield each library's device code, and the names that it links."""
     for name, path in results.items():
         if name.endswith(".whl"):
             with zipfile.ZipFile(path) as wheel, tempfile.TemporaryDirectory() as folder:
                 inner = filter(LIBRARY.fullmatch, wheel.namelist())
-                yield from _device_code({member: Path(wheel.extract(member, folder)) for member in inner})
+                yield from _binaries({member: Path(wheel.extract(member, folder)) for member in inner})
         else:
             with suppress(elf.NotElf):
-                yield name, devicecode.read(path)
+                yield devicecode.read(path), resolution.needed(path)
 
 
-def check(results: dict[str, Path], gpus: list[Version], system: str, log: Path, why: Callable[[], str]) -> None:
+def _runs_kernels(name: str) -> bool:
+    """Return whether a library lets host code alone use the GPU. The runtime does not: it needs compiled kernels."""
+    return name == PLATFORM.driver_library or (name in libraries.known() and not name.startswith("libcudart"))
+
+
+def check(
+    results: dict[str, Path], gpus: list[Version], system: str, source: Path, log: Path, why: Callable[[], str]
+) -> None:
     """Raise unless there is device code for every GPU. `why` gives the next step for results that have none at all."""
     if not results:
         step = "name the target that makes one after --" if system == "make" else "give the options for one after --"
         if system == "cmake":
             step += ", as in -DBUILD_SHARED_LIBS=ON"
         raise BuildError("build-empty", f"the build with {system} made no wheel and no shared library", step, "", log)
-    codes = [code for _, code in _device_code(results)]
+    binaries = list(_binaries(results))
+    codes = [code for code, _ in binaries]
     if lacking := [dotted(gpu) for gpu in gpus if not any(code.runs_on(gpu) for code in codes)]:
         held = sorted({arch for code in codes for arch in code.sass | code.exact})
+        linked = {name for _, names in binaries for name in names if _runs_kernels(name)}
+        if linked and not held and next(source.rglob("*.cu"), None) is None:
+            events.listener.note(f"The source has no kernels to compile; the result uses {', '.join(sorted(linked))}")
+            return
         message = f"the result of {system} has no device code for compute capability {', '.join(lacking)}"
         if held:
             cause, step = f"it has code for {', '.join(map(dotted, held))}", SYSTEMS[system].to_set_architectures

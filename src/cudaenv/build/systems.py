@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv.activation import defaults
+from cudaenv.activation import defaults, wrappers
 from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import wheels
@@ -19,7 +19,7 @@ from cudaenv.system.secrets import hide
 class System(NamedTuple):
     marks: tuple[str, ...]  # its build files
     own_option: str  # a pattern for the options that no other system takes
-    to_turn_cuda_on: str  # two hints
+    to_turn_cuda_on: str  # two hints; {} is the name of a setting
     to_set_architectures: str
 
 
@@ -27,19 +27,19 @@ SYSTEMS = {
     "cmake": System(
         ("CMakeLists.txt",),
         r"-[DUG].*|--(preset|toolchain|install-prefix|log-level|fresh)\b.*|-W(no-)?dev",
-        "give the option of CMakeLists.txt that turns CUDA on after --, as in -DNAME=ON",
+        "give the option of CMakeLists.txt that turns CUDA on after --, as in -D{}=ON",
         "give the option of CMakeLists.txt for architectures after --, as in '-DCOMPUTE_CAPABILITY={arch}'",
     ),
     "make": System(
         ("GNUmakefile", "Makefile", "makefile"),
         r"[^-].*|-[jk]\d*|--jobs.*",
-        "give the Makefile's target or variable for CUDA after --, as in NAME=1",
+        "give the Makefile's target or variable for CUDA after --, as in {}=1",
         "give the Makefile's variable for architectures after --, as in 'GENCODE={gencode}'",
     ),
     "pip": System(
         ("setup.py", "pyproject.toml"),
         r"--(config-setting|(build|global)-option|(no-)?use-pep517|no-build-isolation|no-index|find-links).*|-C.+=.*",
-        "set the variable that the project reads to turn CUDA on, or give --config-settings=KEY=VALUE after --",
+        "set the variable that the project reads to turn CUDA on, as in `{}=1 cudaenv build ...`",
         "set the variable that the project reads for architectures, or give '--config-settings=KEY={arch}' after --",
     ),
 }
@@ -140,6 +140,7 @@ def variables(target: BuildTarget) -> dict[str, str]:
         "NVCC": str(target.view / "bin/nvcc") if defaults.survives_a_shell(target.view) else "nvcc",
         "CUDAARCHS": ";".join(f"{arch}-real" for arch in target.arches),
         "TORCH_CUDA_ARCH_LIST": ";".join(map(dotted, target.gpus)),
+        wrappers.GENCODE: target.fill("{gencode}"),
         "MAX_JOBS": count,
         "CMAKE_BUILD_PARALLEL_LEVEL": count,
         "CMAKE_GENERATOR": "Ninja",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from cudaenv import events
-from cudaenv.build import approvals, making, source, systems
+from cudaenv.build import approvals, making, requirements, source, systems
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.journal.journal import Journal
@@ -18,8 +18,10 @@ from cudaenv.manage import add
 from cudaenv.manage.install import OptimizerOutcome, Outcome, reconcile
 from cudaenv.model.desired import Build, Toolkit, desired_part, minor_of
 from cudaenv.model.versions import dotted, numbers
+from cudaenv.optimizer import wheels
 from cudaenv.planning import requests, results, selection
 from cudaenv.probe import build_sources
+from cudaenv.probe.python import canonical_name
 from cudaenv.probe.snapshot import Snapshot
 
 
@@ -100,6 +102,7 @@ def build(
     _install(journal, snapshot, client, made.results, built, stored, remember)
     if not journal.dry_run:
         approvals.give(snapshot, stored)
+        _name_lacking_requirements(snapshot, built)
     return built
 
 
@@ -144,6 +147,14 @@ def _install(
         built["changed"] |= repaired["changed"]
         built["actions"] += repaired["actions"]
         built["removals"] += repaired["removals"]
+
+
+def _name_lacking_requirements(snapshot: Snapshot, built: Built) -> None:
+    """A wheel is installed without its dependencies, so that nothing else in the env changes."""
+    env = snapshot.renewed().env if built["wheels"] and built["changed"] else None
+    for name in (canonical_name(wheel.partition("-")[0]) for wheel in built["wheels"]):
+        if env and name in env.distributions and (lacking := requirements.lacking(env, name)):
+            events.listener.warn(f"{name} needs packages that the env lacks: {wheels.install_command(env, *lacking)}")
 
 
 def _is_same(snapshot: Snapshot, one: Build, other: Build) -> bool:

@@ -29,11 +29,11 @@ def _uv(env: Env) -> str | None:
     return None if "pip" in env.packages else shutil.which("uv")
 
 
-def install_command(env: Env, requirement: str) -> str:
-    """Return the command with which a user installs `requirement` into the env."""
+def install_command(env: Env, *requirements: str) -> str:
+    """Return the command with which a user installs these into the env."""
     if _uv(env):
-        return shlex.join(["uv", "pip", "install", "--python", str(env.python), requirement])
-    return process.shown([*pip(env), "install", requirement]).removeprefix("$ ")
+        return shlex.join(["uv", "pip", "install", "--python", str(env.python), *requirements])
+    return process.shown([*pip(env), "install", *requirements]).removeprefix("$ ")
 
 
 def _install(env: Env, arguments: Sequence[str], what: str, offline: bool) -> None:

@@ -47,7 +47,8 @@ def choose(names: list[str], release: Release, available: Collection[str]) -> li
     if members and all(part.base == "cudart" for part in held):
         raise Lacking([ALL_STATIC], "it has no static library besides the runtime's")
     if left_out := [part.name for part in members if part not in held and part.packages[0] in available]:
-        events.listener.warn(f"this channel lacks some of the release's static libraries: {', '.join(left_out)}")
+        message = f"this channel lacks some of the release's static libraries: {', '.join(left_out)}"
+        events.listener.warn(f"{message}; link their shared ones instead, or use another --channel")
     packages = [package for package in _header_packages(release) if package in available]
     for part in _with_needs([*asked, *held], release, available):
         for group in _groups(part, release):
