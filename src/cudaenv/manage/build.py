@@ -66,8 +66,12 @@ def build(
         system = systems.candidates(Path(origin.place), wanted["system"], wanted["options"], snapshot.env)[0]
     toolkit = requests.for_build(snapshot, client, channel, add.project_defaults(snapshot))
     minor = minor_of(toolkit)
-    is_synced = not remember and toolkit is snapshot.state["toolkits"].get(minor)
-    added = None if is_synced else _add_toolkit(journal, snapshot, client, toolkit)
+    target = systems.BuildTarget(numbers(minor), snapshot.prefix.view(minor), gpus)
+    make = partial(making.make, client=client, wanted=wanted, target=target, again=rebuild, strict=remember)
+    # A cached result needs no compiler, and `sync` has seen to the toolkit already.
+    is_held = toolkit is snapshot.state["toolkits"].get(minor) and _remembers_target(snapshot)
+    made = make(snapshot, toolkit=toolkit, origin=origin, only_cached=True) if is_held else None
+    added = None if made or (is_held and not remember) else _add_toolkit(journal, snapshot, client, toolkit)
     built = Built(
         source=origin.name,
         system=system,
@@ -87,10 +91,7 @@ def build(
     toolkit = snapshot.state["toolkits"].get(minor, toolkit)  # it may have gained a compiler
     if built["toolkit"] and origin.tree:  # it may have been edited during the download
         origin = identify()
-    target = systems.BuildTarget(numbers(minor), snapshot.prefix.view(minor), gpus)
-    made = making.make(
-        snapshot, client, toolkit, wanted, origin, target, rebuild, strict=remember, only_cached=journal.dry_run
-    )
+    made = made or make(snapshot, toolkit=toolkit, origin=origin, only_cached=journal.dry_run)
     if made is None:
         action = f"build {origin.name}, and install the results in place of any of the same names"
         built["changed"] = True
@@ -104,6 +105,10 @@ def build(
         approvals.give(snapshot, stored)
         _name_lacking_requirements(snapshot, built)
     return built
+
+
+def _remembers_target(snapshot: Snapshot) -> bool:
+    return add.named_target(snapshot).items() <= snapshot.state.items()
 
 
 def _add_toolkit(journal: Journal, snapshot: Snapshot, client: Client, toolkit: Toolkit) -> Outcome | None:
