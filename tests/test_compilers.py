@@ -8,11 +8,12 @@ import sys
 
 import pytest
 
-from tests.support import standins
+from tests.support import forge, standins
 from tests.support.packages import library, put
 from tests.support.user import DUMP
 from tests.test_labels import fake_compilers, versions
 from tests.test_shells import AWKWARD, SHELLS, dumps, source
+from tests.test_toolkit import flatten
 
 DEFAULTS = ("CC", "CXX", "TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -285,3 +286,19 @@ def test_each_way_that_cmake_finds_cuda_builds_for_the_target(real, program, lin
     assert real.json("build", "k", "-p", "env")["libraries"]
     real("run", "-p", "env", "--", "sh", "-c", f"{program('cmake')} -S k -B out && {program('cmake')} --build out")
     assert (real.folder / "out/libk.so").exists()
+
+
+@pytest.mark.parametrize("layout", ["targets", "flat"])
+def test_what_the_machines_libstdcxx_lacks_is_linked_in(real, layout):
+    """The brought GCC is newer than this libstdc++. A flat toolkit has GCC's own beside CUDA's."""
+    system_gcc(real, "echo 99")
+    real("add", "12.4", "-p", "env")
+    if layout == "flat":
+        flatten(real.folder / "env")
+    older = forge.environment("libstdcxx11", "libstdcxx-ng=11") / "lib"
+    link = real.folder / "env/opt/cudaenv/current/host/lib/libstdc++.so.6"
+    link.unlink()
+    link.symlink_to(older / "libstdc++.so.6")
+    put(real.folder / "x.cu", KERNEL.replace("#include <Python.h>", "") + 'int main() { std::cout << "ran"; }')
+    real("run", "-p", "env", "--", "nvcc", "x.cu")
+    assert real.run("./a.out", env={"LD_LIBRARY_PATH": older}).stdout == "ran"

@@ -20,6 +20,7 @@ from cudaenv.model.prefix import Prefix
 from cudaenv.model.versions import dotted
 from cudaenv.probe import devicecode
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.system import files
 from tests.support import forge, replica
 from tests.support.packages import put
 from tests.support.user import snapshot
@@ -53,8 +54,10 @@ def flatten(prefix, minor="12.4"):
     """Rearrange a real toolkit into the flat layout of NVIDIA's labels up to 12.4, whose nvcc looks in lib64."""
     toolkit = prefix / "opt/cudaenv/toolkits" / minor
     for name in ("lib", "include"):
-        shutil.rmtree(toolkit / name)
-        (toolkit / "targets/x86_64-linux" / name).rename(toolkit / name)
+        (toolkit / name).mkdir(exist_ok=True)
+        for path in (toolkit / "targets/x86_64-linux" / name).iterdir():
+            files.remove(toolkit / name / path.name)
+            path.rename(toolkit / name / path.name)
     shutil.rmtree(toolkit / "targets")
     profile = 'TOP = $(_HERE_)/..\nNVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice\nPATH += $(TOP)/nvvm/bin:$(_HERE_):\nINCLUDES += "-I$(TOP)/include" $(_SPACE_)\nLIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64/stubs" "-L$(TOP)/lib64"\n'
     put(toolkit / "bin/nvcc.profile", profile)

@@ -119,7 +119,8 @@ fi
 for specs in "$toolkit"/lib/gcc/*/*/builtin.specs; do
     if [ -e "$specs" ]; then set -- "-specs=$specs" "$@"; fi
 done
-exec "$toolkit/{program}" "-B$view/host/lib" "$@"
+# The machine's libstdc++ comes first: a flat toolkit's nvcc passes a folder that holds conda's too.
+exec "$toolkit/{program}" "-L$view/host/lib" "$@"
 """
 
 
