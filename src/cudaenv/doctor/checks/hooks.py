@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from cudaenv.activation import hooks
 from cudaenv.doctor.finding import ERROR, WARNING, Finding, fixable
 from cudaenv.doctor.inspection import Inspection
+from cudaenv.model import ownership
 from cudaenv.project import remembered
 from cudaenv.toolkit import folders
 
@@ -23,10 +24,15 @@ def _to_renew(inspection: Inspection) -> list[str]:
 
 
 def _is_from_earlier_release(inspection: Inspection) -> bool:
-    """Return whether the shell hook is of format 1, and still names this prefix, so that it works as it did."""
+    """Return whether the hooks are as an earlier release wrote them for this prefix, so that they work as they did."""
     script = inspection.prefix.path / "etc/cudaenv/activate.sh"
     text = script.read_text(errors="surrogateescape") if script.is_file() else ""
-    return "(hook format 1)" in text and f"={shlex.quote(str(inspection.prefix))}\n" in text
+    prefix, state = inspection.prefix, inspection.state
+    if f"={shlex.quote(str(prefix))}\n" not in text:
+        return False
+    outdated = [*hooks.shell_files(prefix, state), *hooks.startup_files(prefix, state, inspection.env)]
+    is_untouched = bool(outdated) and all(ownership.owns_file(prefix, state, name) for name in outdated)
+    return "(hook format 1)" in text or is_untouched
 
 
 def lost(inspection: Inspection) -> list[str]:
@@ -62,8 +68,8 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         message = "The selected toolkit's files are damaged."
         yield fixable("toolkit-damaged", ERROR, message, [damage])
     elif inspection.view and _is_from_earlier_release(inspection):
-        message = "An earlier cudaenv wrote this env's hooks, so a Python that is not activated misses the toolkit."
-        yield fixable("not-activated", WARNING, message, ["etc/cudaenv/activate.sh is of hook format 1"])
+        message = "An earlier cudaenv wrote this env's hooks, so not every way into it gets the whole toolkit."
+        yield fixable("not-activated", WARNING, message, [f"{name} is outdated" for name in _to_renew(inspection)[:1]])
     elif not inspection.state["toolkits"] and (record := remembered.load(inspection.prefix)):
         message = "This env had a toolkit before it was made again."
         yield Finding(
