@@ -9,7 +9,7 @@ import pytest
 from cudaenv.conda import bootstrap
 from cudaenv.conda.client import Client
 from cudaenv.system import dirs
-from tests.support import forge, mock_wheels
+from tests.support import forge, mock_wheels, torch_layout
 from tests.support import replica as labels
 from tests.support.server import Server
 from tests.support.user import User
@@ -102,6 +102,11 @@ def trainer(user, wheel_folder):
     user.env.update(mock_wheels.variables(wheel_folder, user.env["PATH"]))
     mock_wheels.add_torch(user.venv())
     return user
+
+
+@pytest.fixture
+def packages(user):
+    return torch_layout.make(user)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`doctor` on small envs of real shared libraries. test_torch.py has the cases on real wheels."""
 
 import getpass
+import json
 import os
 from pathlib import Path
 
@@ -12,34 +13,11 @@ from cudaenv.model.platform import PLATFORM
 from cudaenv.model.prefix import Prefix
 from cudaenv.probe.machine import Gpu, Machine
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.system import files
 from tests.support import standins, wheels
-from tests.support.packages import library, put
+from tests.support.packages import put
+from tests.support.torch_layout import shared
 from tests.support.user import CUDAENV, contents, site, snapshot
-
-RUNPATH, RPATH = "-Wl,--enable-new-dtags,-rpath,", "-Wl,--disable-new-dtags,-rpath,"
-
-
-def shared(path, code="", *flags):
-    return put(path, library(path.name, code, *map(str, flags)))
-
-
-@pytest.fixture
-def packages(user):
-    """site-packages of an env laid out as torch 2.5.1's is."""
-    root = site(user.venv())
-    jit = shared(root / "nvidia/nvjitlink/lib/libnvJitLink.so.12", "void complete_12_4() {}")
-    code = "void complete_12_4(); void f() { complete_12_4(); }"
-    sparse = shared(root / "nvidia/cusparse/lib/libcusparse.so.12", code, jit, f"{RUNPATH}$ORIGIN/../../nvjitlink/lib")
-    shared(
-        root / "torch/lib/libtorch_cuda.so",
-        standins.device_code(70, 80),
-        sparse,
-        f"{RPATH}$ORIGIN/../../nvidia/cusparse/lib",
-    )
-    shared(root / "torch/lib/libc10.so", "void _ZN3c103newEv() {}")
-    loading = "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libtorch_cuda.so')\n"
-    standins.torch(user.folder / "venv", "12.4", "2.5.1", loading)
-    return root
 
 
 def test_a_healthy_env_has_no_error_and_fix_leaves_it_alone(user, packages):
@@ -98,7 +76,7 @@ def versioned(folder, soname, version):
 def test_an_extension_that_does_not_fit_is_named_and_left_alone(user, packages, tmp_path, fault):
     c10, call = packages / "torch/lib/libc10.so", "void {0}(); void f() {{ {0}(); }}"
     code, *links = {
-        "wrong-cuda-major": lambda: ("", shared(tmp_path / "libcudart.so.11.0")),
+        "wrong-cuda-major": lambda: ("", c10, shared(tmp_path / "libcudart.so.11.0")),
         "ext-abi-mismatch": lambda: (call.format("_ZN3c103oldEv"), c10),
         "glibc-too-old": lambda: (call.format("newer"), c10, versioned(tmp_path, "libm.so.6", "GLIBC_2.99")),
         "glibcxx-too-old": lambda: (call.format("newer"), c10, versioned(tmp_path, "libstdc++.so.6", "GLIBCXX_3.4.99")),
@@ -238,3 +216,16 @@ def test_a_report_holds_nothing_private(user, packages):
     report = user("doctor", "--report", env={"LD_LIBRARY_PATH": path}).stdout
     assert "| torch | 2.5.1" in report and "~/lib" in report
     assert not [secret for secret in (home, name, "s3cret", "hf_a") if secret in report]
+
+
+def test_hooks_as_an_earlier_release_wrote_them_are_no_error(user, packages):
+    user("add", "--profile", "needed")
+    prefix = Prefix(user.folder / "venv")
+    script = put(prefix.root / "startup.py", earlier := b"# as an earlier release had it\n")
+    for path in prefix.state_files:
+        state = json.loads(path.read_bytes())
+        state["files"][prefix.relative(script)] = files.checksum(earlier)
+        put(path, json.dumps(state))
+    assert user.findings() == [] and "not-activated" in user.findings(severity="warning")
+    user("doctor", "--fix")
+    assert "not-activated" not in user.findings(severity="warning")

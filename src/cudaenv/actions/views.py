@@ -12,7 +12,7 @@ from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace
 from cudaenv.model import ownership
 from cudaenv.model.desired import Desired
-from cudaenv.model.versions import parse_capabilities
+from cudaenv.model.versions import numbers, parse_capabilities
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import host_compiler
 from cudaenv.toolkit.resolve import has_nvcc
@@ -22,10 +22,12 @@ def wanted_views(snapshot: Snapshot, desired: Desired) -> dict[str, Entries]:
     own = links.EnvLibraries.of(snapshot.prefix, snapshot.env)
     alias = preload.needs_driver_alias(for_another_machine=bool(desired["gpu"] or desired["driver"]))
     gpus = sorted(set(parse_capabilities(desired["gpu"]))) if desired["gpu"] else []
+    needed = sorted(minor for minor, toolkit in desired["toolkits"].items() if toolkit["needed"])
     views = {}
     for minor, toolkit in desired["toolkits"].items():
         host = host_compiler.choose(snapshot, toolkit) if has_nvcc(toolkit["packages"]) else None
-        views[minor] = view.entries(snapshot.prefix, minor, own, alias, host, gpus)
+        others = [other for other in needed if numbers(other)[0] != numbers(minor)[0]]
+        views[minor] = view.entries(snapshot.prefix, minor, own, alias, host, gpus, others)
     return views
 
 

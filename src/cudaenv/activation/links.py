@@ -6,7 +6,7 @@ The loader skips a link that dangles. That lets the folders stay right while pac
 2. Where a torch wheel would keep each library in torch/lib.
 3. Where NVIDIA's wheels would keep it, from CUDA 13 on.
 4. Where they would keep it before CUDA 13.
-5. The toolkit's own, for what the env does not supply.
+5. The toolkit's own, for what the env does not supply; then those of a toolkit of another major that a package needs.
 
 Those are made for the env's own site-packages. `further_sites` lets activation find the wheels in any other.
 """
@@ -50,7 +50,9 @@ def toolkit_libraries(toolkit: Path, major: int) -> dict[str, Path]:
     return copies.merge([copies.in_folder(folder, major) for folder in library_folders(toolkit)], major)
 
 
-def folders(env_libraries: EnvLibraries, toolkit: Path, major: int) -> dict[str, dict[str, str]]:
+def folders(
+    env_libraries: EnvLibraries, toolkit: Path, major: int, of_other_majors: dict[str, Path]
+) -> dict[str, dict[str, str]]:
     """Return the absolute target of each link, by folder."""
     env, own = env_libraries
     torch_major = env.cuda[0] if env and env.cuda else major
@@ -102,7 +104,10 @@ def folders(env_libraries: EnvLibraries, toolkit: Path, major: int) -> dict[str,
     families = {known[name].family for name in own}
     last = {name: path for name, path in from_toolkit.items() if name in own or known[name].family not in families}
     last.update({name: path for name, path in own.items() if not (env and path.is_relative_to(env.site))})
-    rest = links(companions(last), plain)
+    # Another major gets only the names that are left, and no plain one.
+    families |= {known[name].family for name in from_toolkit}
+    left = {name: path for name, path in of_other_majors.items() if known[name].family not in families}
+    rest = links(companions(left), {}) | links(companions(last), plain)
     if runtime and RUNTIME not in pinned:
         rest[RUNTIME] = str({**last, **own}[runtime])
     found = dict(zip(LINK_FOLDERS, [pinned, *(links(paths, plain) for paths in expected), rest], strict=True))

@@ -13,7 +13,7 @@ from cudaenv.activation import defaults, home, links, preload, wrappers
 from cudaenv.activation.variables import NVCC
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.versions import Version, numbers
-from cudaenv.probe import compiler
+from cudaenv.probe import compiler, copies
 from cudaenv.probe.compiler import Compiler
 from cudaenv.system import files
 
@@ -29,10 +29,15 @@ def entries(
     driver_alias: bool,
     host: Compiler | None,
     gpus: list[Version],
+    other_majors: list[str],
 ) -> Entries:
-    """Return what the view should hold. `host` is nvcc's compiler, and `gpus` are the remembered ones."""
+    """Return what the view should hold. `host` is nvcc's compiler, and `gpus` are the remembered ones.
+
+    `other_majors` are the toolkits that hold libraries for packages of another CUDA major.
+    """
     toolkit = prefix.toolkit(minor)
-    folders = links.folders(env_libraries, toolkit, numbers(minor)[0])
+    others = copies.merge([links.toolkit_libraries(prefix.toolkit(other), 0) for other in other_majors])
+    folders = links.folders(env_libraries, toolkit, numbers(minor)[0], others)
     found: Entries = {"version": f"{minor}\n".encode()}
     found.update({f"{folder}/{name}": target for folder, named in folders.items() for name, target in named.items()})
     found.update(links.further_sites(prefix, env_libraries.env))

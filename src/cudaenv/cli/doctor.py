@@ -83,5 +83,5 @@ def main(arguments: Namespace, output: Output) -> int:
 def _for_display(finding: Finding, arguments: Namespace) -> Finding:
     """Return the finding without secrets. Its command gets the options that made this run look where it did."""
     options = [(f"--{name}", getattr(arguments, name)) for name in ("prefix", "gpu", "driver")]
-    words = [word for option in options if option[1] and finding.command for word in option]
+    words = [word for option in options if option[1] and "cudaenv" in finding.command[:1] for word in option]
     return finding._replace(evidence=list(map(hide, finding.evidence)), command=[*finding.command, *words])

@@ -15,6 +15,7 @@ class Remedy(NamedTuple):
 
     sonames: tuple[str, ...] = ()
     optimizer: bool = False
+    major: int = 0  # the CUDA that the sonames are for, if that is known
 
 
 class Finding(NamedTuple):
@@ -22,8 +23,8 @@ class Finding(NamedTuple):
     severity: str
     message: str
     evidence: Sequence[str] = ()
-    advice: str = ""  # for people, where cudaenv has no command for it
-    command: Sequence[str] = ()  # the words of a cudaenv command that repairs it
+    advice: str = ""  # for people, where there is no command for it
+    command: Sequence[str] = ()  # the words of one command that repairs it
     remedy: Remedy | None = None  # what `doctor --fix` plans for it
 
     @property
@@ -42,8 +43,14 @@ class Finding(NamedTuple):
 
 
 def fixable(
-    id: str, severity: str, message: str, evidence: Sequence[str], sonames: Sequence[str] = (), optimizer: bool = False
+    id: str,
+    severity: str,
+    message: str,
+    evidence: Sequence[str],
+    sonames: Sequence[str] = (),
+    optimizer: bool = False,
+    major: int = 0,
 ) -> Finding:
     """Return a finding that `doctor --fix` repairs."""
-    remedy = Remedy(tuple(sonames), optimizer)
+    remedy = Remedy(tuple(sonames), optimizer, major)
     return Finding(id, severity, message, evidence, command=("cudaenv", "doctor", "--fix"), remedy=remedy)

@@ -10,7 +10,9 @@ from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
 from cudaenv.manage import add
 from cudaenv.manage.install import Outcome
-from cudaenv.probe import resolution
+from cudaenv.model.versions import numbers
+from cudaenv.planning import missing_libraries
+from cudaenv.probe import consumers, resolution
 
 
 def repair(
@@ -22,9 +24,7 @@ def repair(
     outcomes = []
     while remedies := {finding.remedy for finding in findings if finding.remedy is not None} - tried:
         tried |= remedies
-        sonames = sorted({soname for remedy in remedies for soname in remedy.sonames})
-        with_optimizer = any(remedy.optimizer for remedy in remedies)
-        outcomes.append(add.add_least(journal, inspection.snapshot, client, channel, sonames, with_optimizer))
+        outcomes += _apply(journal, client, inspection, remedies, channel)
         if journal.dry_run:
             break
         resolution.forget()
@@ -35,4 +35,39 @@ def repair(
             message = "the repair would have made things worse, so it was undone"
             hint = "please report this with `cudaenv doctor --report`"
             raise CudaenvError("would-break", message, hint, finding.message)
+    if not journal.dry_run:
+        _check_loading(inspection, tried - {finding.remedy for finding in findings})
     return outcomes, inspection, findings
+
+
+def _apply(
+    journal: Journal, client: Client, inspection: Inspection, remedies: set[Remedy], channel: str
+) -> list[Outcome]:
+    """Give the selected toolkit what its major can supply, and the rest to a toolkit of each other major."""
+    snapshot, majors = inspection.snapshot, {remedy.major for remedy in remedies} - {0}
+    main = numbers(snapshot.state["selected"])[:1] or inspection.cuda[:1] or sorted(majors)[-1:] or [0]
+
+    def sonames(*wanted: int) -> list[str]:
+        return sorted({soname for remedy in remedies if remedy.major in wanted for soname in remedy.sonames})
+
+    with_optimizer = any(remedy.optimizer for remedy in remedies)
+    outcomes = [add.add_least(journal, snapshot, client, channel, sonames(0, *main), with_optimizer, major=main[0])]
+    for major in sorted(majors - set(main)):
+        snapshot = snapshot.renewed()
+        if snapshot.env and missing_libraries.packages(snapshot.prefix, snapshot.env, sonames(major), major):
+            outcomes.append(add.add_other_major(journal, snapshot, client, channel, sonames(major), major))
+    return outcomes
+
+
+def _check_loading(inspection: Inspection, remedies: set[Remedy]) -> None:
+    """Load the libraries that were supplied in a child, and raise if one fails."""
+    sonames = sorted(
+        {soname for remedy in remedies for soname in remedy.sonames if inspection.loaded.find(soname, None)}
+    )
+    if (
+        sonames
+        and inspection.env
+        and (problem := consumers.ask(inspection.env, inspection.environ, libraries=sonames).problem)
+    ):
+        hint = "nothing was changed; please report this with `cudaenv doctor --report`"
+        raise CudaenvError("would-break", "a library that the repair supplied does not load", hint, problem)

@@ -15,14 +15,12 @@ from cudaenv.errors import CudaenvError
 from cudaenv.model import recipes
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.optimizer import package
-from cudaenv.probe import copies
+from cudaenv.probe import copies, package_binaries
 from cudaenv.probe.resolution import Process
 from cudaenv.probe.snapshot import Snapshot
-from cudaenv.system import files, process
+from cudaenv.system import process
 
 TORCH_LIBRARIES = ("libtorch_global_deps.so", "libtorch_python.so", "libtorch_cuda.so", "libtorch_cuda_linalg.so")
-SMALL = 2_000_000
-NOT_EXTENSIONS = {"torch", "nvidia", "bitsandbytes", "triton", "tensorflow"}
 
 
 class Inspection:
@@ -71,19 +69,8 @@ class Inspection:
         return self.load_torch(self.environ)
 
     @cached_property
-    def extensions(self) -> list[Path]:
-        """Libraries near the top of each package that may use torch or CUDA. Reading every one would take seconds."""
-        found: list[Path] = []
-        for site in self.env.sites if self.env else []:
-            names = [name for name in files.listdir(site) if "." not in name and name not in NOT_EXTENSIONS]
-            for folder in [str(site), *(f"{site}/{name}{inner}" for name in names for inner in ("", "/lib", "/capi"))]:
-                for path in (Path(folder, name) for name in files.listdir(folder) if name.endswith(".so")):
-                    with suppress(OSError):
-                        if path.stat().st_size > SMALL or re.search(
-                            rb"lib(cu|nv|nccl|npp|torch|c10)", path.read_bytes()
-                        ):
-                            found.append(path)
-        return found
+    def packages(self) -> list[package_binaries.Package]:
+        return package_binaries.in_env(self.env) if self.env else []
 
     @cached_property
     def optimizer(self) -> package.Copy | None:

@@ -1,7 +1,7 @@
 """Runs the real consumers of CUDA and prints what they loaded, a fact a line, so that a crash keeps what came before.
 
-The argument is JSON: `cudnn` (a file to check), or `optimizer` (bitsandbytes' folder) with `gpus` (capabilities) and
-`described`.
+The argument is JSON: `libraries` (names to load), `cudnn` (a file to check), or `optimizer` (bitsandbytes' folder) with
+`gpus` (capabilities) and `described`.
 """
 
 from __future__ import annotations
@@ -109,7 +109,11 @@ def check_optimizer(torch: Any, folder: str, gpus: list[tuple[int, ...]], real: 
     say("steps", errors)
 
 
-def main(cudnn: str = "", optimizer: str = "", gpus: Any = (), described: bool = False) -> None:
+def main(cudnn: str = "", optimizer: str = "", gpus: Any = (), described: bool = False, libraries: Any = ()) -> None:
+    for name in libraries:
+        ctypes.CDLL(name)
+    if libraries:
+        return
     if cudnn:
         raise SystemExit(ctypes.CDLL(cudnn).cudnnCnnInferVersionCheck())
     import torch

@@ -51,6 +51,7 @@ class Binary:
         self.has_runpath = bool(values(DT_RUNPATH))
         folders = ":".join(values(DT_RUNPATH) or values(DT_RPATH)).replace("${ORIGIN}", "$ORIGIN").split(":")
         self.folders = [folder.replace("$ORIGIN", os.path.dirname(path)) for folder in folders if folder]
+        self.has_device_code = b"nv_fatbin\0" in names
         constants = [section[2:4] for section in sections if names.startswith(b".rodata\0", section[0])]
         self.constants = constants if b"dlopen\0" in strings else []
 

@@ -88,6 +88,7 @@ def add_least(
     release: str = "",
     binary: Path | None = None,
     optimizer_is_required: bool = False,
+    major: int = 0,
 ) -> Outcome:
     """Keep the selected toolkit, renew links and hooks, and add packages only for libraries that are nowhere else."""
     from cudaenv.planning import optimizer
@@ -99,9 +100,20 @@ def add_least(
         pin, selected = optimizer_wanted(snapshot, project).pin, snapshot.state["selected"]
         if snapshot.env and (not selected or selected.startswith(f"{snapshot.env.cuda[0]}.")):
             sonames = [*sonames, *optimizer.sonames(snapshot, release, pin)]
-    toolkit = requests.smallest(snapshot, client, channel, project, sonames)
+    toolkit = requests.smallest(snapshot, client, channel, project, sonames, major)
     plan_optimizer = partial(optimizer.plan, snapshot, client, release, pin, binary) if with_optimizer else None
     return _select(journal, snapshot, client, toolkit, settings, Nvcc.IGNORE, plan_optimizer, optimizer_is_required)
+
+
+def add_other_major(
+    journal: Journal, snapshot: Snapshot, client: Client, channel: str, sonames: Sequence[str], major: int
+) -> Outcome:
+    """Supply libraries of another CUDA major beside the selected toolkit, which stays selected."""
+    toolkit = requests.for_other_major(snapshot, client, channel, project_defaults(snapshot), sonames, major)
+    minor = minor_of(toolkit)
+    desired = with_toolkit(snapshot, toolkit, {}) | {"selected": snapshot.state["selected"] or minor}
+    project = selection.project_update(snapshot, [minor])
+    return reconcile(journal, snapshot, client, desired, [minor], project, nvcc=Nvcc.IGNORE)
 
 
 def _select(

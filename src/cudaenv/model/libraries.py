@@ -59,3 +59,15 @@ def main_soname(package: str, major: int) -> str | None:
 def unhashed(filename: str) -> str:
     """Return the soname behind the name that a wheel gave its private copy: libcudart-d0da41ae.so.11.0."""
     return re.sub(r"-[0-9a-f]{8}(?=\.so)", "", filename)
+
+
+def soname_behind(filename: str) -> str:
+    """Return the soname of a private copy that has its whole version in its name: libcudnn-463fd6d5.so.8.9.7."""
+    name = unhashed(filename)
+    while name not in known() and re.search(r"\.\d+\.\d+$", name):
+        name = name.rpartition(".")[0]
+    return name
+
+
+def is_often_optional(soname: str) -> bool:
+    return known()[soname].package in recipes.load("libraries")["needs"]["often_optional"]

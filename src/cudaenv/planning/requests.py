@@ -69,9 +69,12 @@ def for_build(snapshot: Snapshot, client: Client, channel: str, project: Manifes
 
 
 def smallest(
-    snapshot: Snapshot, client: Client, channel: str, project: Manifest | None, sonames: Sequence[str]
+    snapshot: Snapshot, client: Client, channel: str, project: Manifest | None, sonames: Sequence[str], major: int
 ) -> Toolkit:
-    """Return the selected toolkit, or one of links alone, with packages for what is missing of `sonames`."""
+    """Return the selected toolkit, or one of links alone, with packages for what is missing of `sonames`.
+
+    With no toolkit selected, it is one of `major`, unless that is 0.
+    """
     state = snapshot.state
 
     def request(version: Version) -> Toolkit:
@@ -82,9 +85,29 @@ def smallest(
         held = state["toolkits"].get(minor_of(result))
         return result if held and satisfies(held, result) else result | {"channel": channel or result["channel"]}
 
-    is_selected = state["selected"] in state["toolkits"]
-    candidates = [numbers(state["selected"])] if is_selected else versions.candidates((), snapshot)
+    if state["selected"] in state["toolkits"]:
+        candidates = [numbers(state["selected"])]
+    else:
+        candidates = versions.with_neighbours(versions.candidates((major,) if major else (), snapshot))
     return _first_available(snapshot, client, candidates, request)
+
+
+def for_other_major(
+    snapshot: Snapshot, client: Client, channel: str, project: Manifest | None, sonames: Sequence[str], major: int
+) -> Toolkit:
+    """Return a toolkit of `major` for packages that need it beside the selected one. `needed` marks it as that."""
+    assert snapshot.env
+    specs = missing_libraries.packages(snapshot.prefix, snapshot.env, sonames, major)
+    held = [numbers(minor) for minor in snapshot.state["toolkits"] if numbers(minor)[0] == major]
+    selected = snapshot.state["toolkits"].get(snapshot.state["selected"])
+
+    def request(version: Version) -> Toolkit:
+        result = _starting_point(snapshot, version, project)
+        if not held:
+            result = unresolved(version, "needed", channel=channel or (selected or result)["channel"])
+        return result | {"needed": sorted({*result["needed"], *specs})}
+
+    return _first_available(snapshot, client, [max(held)] if held else versions.candidates((major,), snapshot), request)
 
 
 def _starting_point(snapshot: Snapshot, version: Version, project: Manifest | None) -> Toolkit:
@@ -119,6 +142,7 @@ def _first_available(
     request_for: Callable[[Version], Toolkit],
 ) -> Toolkit:
     """Return the toolkit for the first of `candidates` that the prefix or a channel has."""
+    errors = []
     for version in candidates:
         request = request_for(version)
         client.channels.name(request["channel"])  # it may hold a login, which a repair will need
@@ -134,10 +158,12 @@ def _first_available(
             with events.listener.step(f"Resolving CUDA {dotted(version)}"):
                 return resolve.resolve(client, resolve.extending(held, request))
         except CudaenvError as error:
-            if error.code != "unavailable" or version == candidates[-1]:
+            if error.code != "unavailable":
                 raise
-            events.listener.note(f"{error.message}; trying an older release")
-    raise AssertionError("there is always a candidate")
+            if version != candidates[-1]:
+                events.listener.note(f"{error.message}; trying another release")
+            errors.append(error)
+    raise errors[0]
 
 
 def _no_nvcc(toolkit: Toolkit) -> str:

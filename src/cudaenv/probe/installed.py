@@ -61,6 +61,17 @@ def _requirements(metadata: Path) -> Iterator[Requirement]:
             yield Requirement(text)
 
 
+def required_names(info: Path) -> set[str]:
+    """Return the distributions that one requires, with any of its extras."""
+    return {python.canonical_name(requirement.name) for requirement in _requirements(info / "METADATA")}
+
+
+def exact_pin(info: Path, name: str) -> str:
+    """Return the one version of `name` that a distribution always requires; empty if it takes several."""
+    always = (found for found in _requirements(info / "METADATA") if found.name == name and not found.marker)
+    return next((pin.version for found in always for pin in found.specifier if pin.operator == "=="), "")
+
+
 def dependents(
     site: Path, names: Collection[str], also: Mapping[str, Path] | None = None
 ) -> dict[str, dict[str, Requirement]]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cudaenv.model import libraries, recipes
-from cudaenv.probe import elf, python
+from cudaenv.probe import elf, package_binaries, python
 from cudaenv.probe.python import Env
 
 # bitsandbytes ships a binary for every CUDA and loads one; the optimizer asks for that one's libraries.
@@ -58,6 +58,8 @@ def tensorflow(env: Env) -> dict[str, Path]:
 def in_env(env: Env, major: int) -> dict[str, Path]:
     """Return every CUDA soname asked for, with one file that asks. Plain names are read as those of `major`."""
     found = {**tensorflow(env), **linked(env, major)}
+    for package in package_binaries.in_env(env):
+        found.update({soname: path for path in package.binaries for soname in package.opened_later(path)})
     for path, packages, _ in openers(env):
-        found.update({soname: path for package in packages if (soname := libraries.main_soname(package, major))})
+        found.update({soname: path for name in packages if (soname := libraries.main_soname(name, major))})
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -60,6 +61,12 @@ class Process:
             self.main = self._admit(Object(os.path.realpath(executable), "path", "", None), "")
         preloaded = [self.find(name, self.main) for name in re.findall(r"[^:\s]+", environ.get("LD_PRELOAD", ""))]
         self._follow([found for found in (self.main, *(self._admit(p, "") for p in preloaded if p)) if found])
+
+    def copy(self) -> Process:
+        """Return a process that has loaded the same, and goes on by itself."""
+        other = copy.copy(self)
+        other.names, other.objects, other.missing = dict(self.names), dict(self.objects), list(self.missing)
+        return other
 
     def dlopen(self, name: str | Path, caller: Object | None = None) -> Object | None:
         """Load a library, by path or by name, with all that it needs."""

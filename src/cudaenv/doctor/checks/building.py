@@ -32,6 +32,8 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         if lacking:
             message = "Triton compiles at run time (torch.compile), and could not here."
             yield Finding("build-tools", WARNING, message, lacking, "sudo apt install build-essential python3-dev")
+    if not (inspection.cuda or compiles or (inspection.view and home == inspection.view)):
+        return  # nothing here compiles, so the system's nvcc is no concern of this env's
     if not (home and inspection.nvcc):
         if inspection.cuda:
             message = (

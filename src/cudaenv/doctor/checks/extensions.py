@@ -4,94 +4,122 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from cudaenv.doctor.checks.libraries import unmet
-from cudaenv.doctor.checks.torch import device_code, pip
+from cudaenv.doctor import needs
+from cudaenv.doctor.checks.libraries import shadowed, too_old, unmet
+from cudaenv.doctor.checks.torch import device_code
 from cudaenv.doctor.finding import ERROR, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
-from cudaenv.model import libraries
-from cudaenv.probe import elf, python, resolution
-from cudaenv.probe.python import Env
+from cudaenv.model import companions
+from cudaenv.model.versions import numbers
+from cudaenv.optimizer import wheels
+from cudaenv.probe import copies, elf, installed, python
+from cudaenv.probe.package_binaries import Package, links_torch
+from cudaenv.probe.python import Env, Torch
+from cudaenv.probe.resolution import Process
 
 TORCH_SYMBOL = re.compile(r"_Z(N|NK|TIN|TVN)(3c10|2at|5torch|6caffe2)")
-TORCH_LIBRARY = re.compile(r"lib(c10|torch)\w*\.so")
-# Providers for what is not installed; their packages try them and carry on.
-OPTIONAL = re.compile(r"providers_tensorrt|libtorio_ffmpeg|libtorchcodec|torchaudio_ffmpeg")
+TORCH_LIBRARIES = ("libc10.so", "libc10_cuda.so", "libtorch_cpu.so", "libtorch_python.so", "libtorch_cuda.so")
 
 
 def check(inspection: Inspection) -> Iterator[Finding]:
-    env = inspection.env
-    if env is None:
+    if (env := inspection.env) is None:
         return
+    for package in inspection.packages:
+        first_of_each_kind: dict[str, Finding] = {}
+        for finding in sorted(_of_package(inspection, env, package), key=lambda found: found.severity != ERROR):
+            first_of_each_kind.setdefault(finding.id, finding)
+        # A build for another CUDA is one for another torch too, and replacing it ends all its other faults.
+        kinds = [kind for kind in ("wrong-cuda-major", "ext-abi-mismatch") if kind in first_of_each_kind][:1]
+        yield from (first_of_each_kind[kind] for kind in kinds or first_of_each_kind)
+    _defined.cache_clear()
 
-    @cache
-    def exported(name: str) -> set[str]:
-        return (
-            elf.symbols(env.torch.folder / "lib" / name).defined
-            if env.torch and (env.torch.folder / "lib" / name).exists()
-            else set()
-        )
 
-    for path in inspection.extensions:
-        needed = resolution.needed(path)
-        package = inspection.short(path).partition("/")[0].partition(".")[0]
-        uses_torch = env.torch and any(map(TORCH_LIBRARY.fullmatch, needed))
-        if OPTIONAL.search(path.name) or not (uses_torch or libraries.known().keys() & set(needed)):
-            continue
-        before = len(inspection.loaded.missing)
-        inspection.loaded.dlopen(path)
-        found = list(unmet(inspection, inspection.loaded, inspection.loaded.missing[before:], path))
-        if package == "onnxruntime":  # it carries on with the CPU, which is right where there is no GPU
-            found = [
-                finding._replace(severity=ERROR if inspection.machine.gpus or env.cuda else WARNING)
-                for finding in found
-            ]
-        yield from found
-        if uses_torch:
-            absent = set(filter(TORCH_SYMBOL.match, elf.symbols(path).undefined))
-            for name in (
-                "libc10.so",
-                "libc10_cuda.so",
-                "libtorch_cpu.so",
-                "libtorch_python.so",
-                "libtorch_cuda.so",
-                *needed,
-            ):
-                absent = absent and absent - exported(name)
-            if absent := {symbol for symbol in absent if not _sibling_has(path, needed, symbol)}:
-                yield _mismatch(inspection, env, package, f"{inspection.short(path)} needs {min(absent)}")
+def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[Finding]:
+    # One that does not link torch may be imported before it, or without it.
+    process = inspection.loaded.copy() if package.uses_torch else Process(inspection.environ, env.python)
+    process.missing.clear()
+    loaded = needs.load(package, process)
+    missing = [*needs.linked(package, process.missing), *needs.opened_later(package, loaded, process)]
+    if missing and needs.loads_wheels_itself(package, set(env.distributions)):
+        missing = [item for item in missing if item.name not in inspection.own]
+    # Without a GPU, a package that can also compute on the CPU is right to.
+    has_need = package.uses_torch or bool(inspection.machine.gpus or env.cuda)
+    for finding in unmet(inspection, missing, package.name, package.uses_torch):
+        if finding.id == "wrong-cuda-major" and package.uses_torch:
+            finding = _with_replacement(inspection, env, package, finding)
+        yield finding._replace(severity=ERROR if has_need else WARNING)
+    if not package.uses_torch:
+        yield from (finding for finding in shadowed(inspection, process) if finding.severity == ERROR)
+    for path in loaded:
+        yield from too_old(inspection, process, path, package.name)
         # Some packages keep kernels for newer GPUs in files of their own, and load them only there.
-        severity = ERROR if uses_torch and "sm" not in path.name else WARNING
-        for finding in device_code(inspection, path, package, "cudaenv build SOURCE"):
-            yield finding._replace(severity=severity)
-    yield from _build_records(inspection, env)
+        severity = ERROR if links_torch(package.binaries[path]) and "sm" not in path.name else WARNING
+        advice = f"install a release of {package.name} for this GPU, or compile its source with `cudaenv build`"
+        yield from (found._replace(severity=severity) for found in device_code(inspection, path, package.name, advice))
+    if (
+        env.torch
+        and package.uses_torch
+        and (evidence := next(_signs_of_other_torch(inspection, env, package, list(loaded)), ""))
+    ):
+        message = f"{package.name} was built for another torch than {env.torch.version}."
+        yield _with_replacement(inspection, env, package, Finding("ext-abi-mismatch", ERROR, message, [evidence]))
 
 
-def _sibling_has(path: Path, needed: tuple[str, ...], symbol: str) -> bool:
-    siblings = (path.with_name(name) for name in needed if "/" not in name)
-    return any(symbol in elf.symbols(sibling).defined for sibling in siblings if sibling.is_file())
+@cache
+def _defined(path: Path) -> set[str]:
+    return elf.symbols(path).defined if path.is_file() else set()
 
 
-def _mismatch(inspection: Inspection, env: Env, package: str, evidence: str) -> Finding:
+def _signs_of_other_torch(inspection: Inspection, env: Env, package: Package, paths: list[Path]) -> Iterator[str]:
     assert env.torch
-    name = package.removesuffix("_2_cuda").replace("_", "-")
-    fix = f"{pip(inspection)} install --no-cache-dir --upgrade {name} torch=={env.torch.version.partition('+')[0]}"
-    return Finding(
-        "ext-abi-mismatch", ERROR, f"{package} was built for another torch than {env.torch.version}.", [evidence], fix
-    )
+    for path in (path for path in paths if links_torch(package.binaries[path])):
+        needed = [name for name in package.binaries[path].needed if "/" not in name]
+        absent = set(filter(TORCH_SYMBOL.match, elf.symbols(path).undefined))
+        suppliers = [env.torch.folder / "lib" / name for name in (*TORCH_LIBRARIES, *needed)]
+        for supplier in [*suppliers, *(other for other in package.binaries if other.name in needed)]:
+            absent = absent and absent - _defined(supplier)
+        if absent:
+            yield f"{inspection.short(path)} needs {min(absent)}"
+    if package.distribution:
+        pin = installed.exact_pin(package.distribution.info, "torch")
+        if pin and numbers(pin)[:2] != numbers(env.torch.version)[:2]:
+            yield f"{package.name} {package.distribution.version} requires torch=={pin}"
+        yield from _build_records(package.name, package.distribution.info.parent, env.torch)
 
 
-def _build_records(inspection: Inspection, env: Env) -> Iterator[Finding]:
+def _build_records(name: str, site: Path, torch: Torch) -> Iterator[str]:
     """Check what torchvision and xformers record of their builds, as they do themselves at import."""
-    for site in env.sites if env.torch and env.cuda else []:
+    if name == "torchvision" and torch.cuda:
         version = python.assigned(site / "torchvision/version.py", "__version__")
-        if ((tag := re.search(r"\+cu(\d\d)", version)) and int(tag[1]) != env.cuda[0]) or version.endswith("+cpu"):
-            yield _mismatch(inspection, env, "torchvision", f"torchvision is {version}")
+        if ((tag := re.search(r"\+cu(\d\d)", version)) and int(tag[1]) != torch.cuda[0]) or version.endswith("+cpu"):
+            yield f"torchvision is {version}"
+    elif name == "xformers" and torch.cuda:
         with suppress(OSError, ValueError, KeyError, TypeError):
             built = json.loads((site / "xformers/cpp_lib.json").read_bytes())["version"]
-            if built["cuda"] // 100 != env.cuda[0]:
-                yield _mismatch(inspection, env, "xformers", f"it was built for torch {built['torch']}")
+            if built["cuda"] // 100 != torch.cuda[0]:
+                yield f"it was built for torch {built['torch']}"
+
+
+def _with_replacement(inspection: Inspection, env: Env, package: Package, finding: Finding) -> Finding:
+    """Return the finding with the way to a build for the env's torch.
+
+    Only torch's own companions get an installer's command. Anyone can register another name on an index.
+    """
+    torch = env.distributions.get("torch")
+    release = companions.release_for(package.name, numbers(torch.version)) if torch and package.distribution else ""
+    if torch and release and "+" not in torch.version and not copies.torch_is_conda(inspection.prefix):
+        command = wheels.install_command(env, "--no-deps", "--force-reinstall", f"{package.name}=={release}")
+        return finding._replace(command=shlex.split(command))
+    if release:
+        return finding._replace(
+            advice=f"install {package.name} {release} from the index or channel that torch came from"
+        )
+    version = env.torch.version if env.torch else "in this env"
+    advice = f"install a build of {package.name} for torch {version}, or compile its source with `cudaenv build`"
+    return finding._replace(advice=advice)

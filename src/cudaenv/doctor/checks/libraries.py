@@ -12,9 +12,9 @@ from pathlib import Path
 from cudaenv.activation import variables
 from cudaenv.doctor.finding import ERROR, WARNING, Finding, fixable
 from cudaenv.doctor.inspection import Inspection
-from cudaenv.model import libraries
+from cudaenv.model import libraries, releases
 from cudaenv.model.platform import PLATFORM
-from cudaenv.model.versions import numbers
+from cudaenv.model.versions import driver_text, numbers
 from cudaenv.probe import elf, required_libraries, resolution
 from cudaenv.probe.resolution import PATH, Missing, Object, Process
 from cudaenv.system import files
@@ -26,8 +26,9 @@ RC_FILES = ("~/.bashrc", "~/.bash_profile", "~/.profile", "~/.zshrc", "~/.config
 def check(inspection: Inspection) -> Iterator[Finding]:
     loaded = inspection.loaded
     yield from _cudnn(inspection, loaded)
-    yield from _shadowed(inspection, loaded)
-    yield from unmet(inspection, loaded, loaded.missing)
+    yield from shadowed(inspection, loaded)
+    yield from unmet(inspection, loaded.missing, "torch")
+    yield from too_old(inspection, loaded, None, "torch" if inspection.env and inspection.env.torch else "Python")
     if inspection.env:
         wanted = required_libraries.tensorflow(inspection.env)
         absent = [
@@ -36,8 +37,9 @@ def check(inspection: Inspection) -> Iterator[Finding]:
             if not loaded.find(name, None) and name not in inspection.own
         ]
         # Without them TensorFlow carries on with the CPU, which is right where there is no GPU.
+        severity = ERROR if inspection.machine.gpus else WARNING
         yield from (
-            f._replace(severity=ERROR if inspection.machine.gpus else WARNING) for f in unmet(inspection, None, absent)
+            finding._replace(severity=severity) for finding in unmet(inspection, absent, "tensorflow", uses_torch=False)
         )
         fatal = inspection.cudnn_opens("driver")
         asks = fatal or "triton" in inspection.env.packages
@@ -48,13 +50,15 @@ def check(inspection: Inspection) -> Iterator[Finding]:
     yield from _conda_leak(inspection)
 
 
-def unmet(
-    inspection: Inspection, loaded: Process | None, missing: list[Missing], by: Path | None = None
-) -> Iterator[Finding]:
-    """Yield findings for CUDA libraries that are `missing`, and for system libraries too old for what is `loaded`."""
+def unmet(inspection: Inspection, missing: list[Missing], package: str, uses_torch: bool = True) -> Iterator[Finding]:
+    """Yield the finding for the CUDA libraries among those that `package` misses.
+
+    One that does not use torch can have another CUDA major than torch's.
+    """
     known = libraries.known(inspection.cuda[0] if inspection.cuda else 0)
     wanted = [item for item in missing if item.name in known]
-    foreign = [item for item in wanted if inspection.cuda and inspection.cuda[0] not in known[item.name].majors]
+    of_other_major = (item for item in wanted if inspection.cuda and inspection.cuda[0] not in known[item.name].majors)
+    foreign = [item for item in of_other_major if item.name not in inspection.own]
 
     def evidence(items: list[Missing]) -> list[str]:
         notes = {item.name: f"{item.name}, needed by {inspection.short(item.needed_by)}" for item in items}
@@ -63,36 +67,45 @@ def unmet(
             for name, text in notes.items()
         ][:4]
 
+    if not wanted:
+        return
+    sonames = sorted({item.name for item in wanted})
+    majors = frozenset.intersection(*(known[name].majors for name in sonames))
+    major = max(majors) if len(majors) == 1 or (majors and foreign) else 0
+    lacks_driver = major and not inspection.machine.runs(major)
     if foreign:
-        package = inspection.short(foreign[0].needed_by).partition("/")[0].partition(".")[0]
         message = (
             f"{package} is built for CUDA {max(known[foreign[0].name].majors)}, and torch for {inspection.cuda[0]}."
         )
-        yield Finding(
-            "wrong-cuda-major",
-            ERROR,
-            message,
-            evidence(foreign),
-            f"install {package}'s build for CUDA {inspection.cuda[0]}",
+        if uses_torch or lacks_driver or not major:
+            advice = f"install {package}'s build for CUDA {inspection.cuda[0]}"
+            yield Finding("wrong-cuda-major", ERROR, message, evidence(foreign), advice)
+        else:
+            yield fixable("wrong-cuda-major", ERROR, message, evidence(foreign), sonames, major=major)
+    elif lacks_driver and not inspection.cuda:
+        message = (
+            f"{package} is built for CUDA {major}, which driver {driver_text(inspection.machine.driver)} cannot run."
         )
-    elif wanted:
-        message = f"{os.path.basename(wanted[0].needed_by)} needs {wanted[0].name}, which cannot be found."
-        yield fixable("runtime-lib-missing", ERROR, message, evidence(wanted), sorted({item.name for item in wanted}))
-    for version, needer, provider in loaded.mismatches(by) if loaded else ():
+        advice = f"update the driver to {releases.major_facts(major)['driver']} or newer, or install an older {package}"
+        yield Finding("driver-too-old", ERROR, message, evidence(wanted), advice)
+    else:
+        first = next((item for item in wanted if item.name not in inspection.own), wanted[0])
+        message = f"{package} needs {first.name}, which cannot be found."
+        yield fixable("runtime-lib-missing", ERROR, message, evidence(wanted), sonames, major=major)
+
+
+def too_old(inspection: Inspection, loaded: Process, by: Path | None, package: str) -> Iterator[Finding]:
+    """Yield findings for system libraries that are too old for the file `by`, or for any that is loaded."""
+    for version, needer, provider in loaded.mismatches(by):
         said = [f"{inspection.short(needer)} needs {version}; {provider.path} lacks it"]
         if version.startswith("GLIBC_"):
-            message = f"{os.path.basename(needer)} was built for a newer glibc."
-            yield Finding(
-                "glibc-too-old", ERROR, message, said, "install another build of it, or `cudaenv build` its source"
-            )
+            advice = "install another build of it, or `cudaenv build` its source"
+            yield Finding("glibc-too-old", ERROR, f"{package} was built for a newer glibc.", said, advice)
         elif version.startswith(("GLIBCXX_", "CXXABI_")):
-            conda = (Path(provider.path).resolve().parent.parent / "conda-meta").is_dir()
-            fix = (
-                "conda install -c conda-forge libstdcxx-ng"
-                if conda
-                else "`cudaenv build` its source with this system's compiler"
-            )
-            yield Finding("glibcxx-too-old", ERROR, f"{os.path.basename(needer)} needs a newer libstdc++.", said, fix)
+            advice = "`cudaenv build` its source with this system's compiler"
+            if (Path(provider.path).resolve().parent.parent / "conda-meta").is_dir():
+                advice = "conda install -c conda-forge libstdcxx-ng"
+            yield Finding("glibcxx-too-old", ERROR, f"{package} needs a newer libstdc++.", said, advice)
 
 
 def _cudnn(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
@@ -131,9 +144,10 @@ def _blame(found: Object) -> list[str]:
     return lines[:2]
 
 
-def _shadowed(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
+def shadowed(inspection: Inspection, loaded: Process) -> Iterator[Finding]:
     known = libraries.known(inspection.cuda[0] if inspection.cuda else 0)
-    torch = numbers(inspection.env.torch.version) if inspection.env and inspection.env.torch else ()
+    has_torch = any("/libtorch_" in found.path for found in loaded.objects.values())
+    torch = numbers(inspection.env.torch.version) if has_torch and inspection.env and inspection.env.torch else ()
     for name, own in inspection.own.items():
         found = loaded.names.get(name)
         if not found or found.via != PATH or os.path.samefile(found.path, own):
@@ -165,14 +179,14 @@ def _unactivated(inspection: Inspection) -> Iterator[Finding]:
     if not inspection.view or (active and not kernels):
         return
     plain = inspection.load_torch(variables.undo(inspection.environ))
-    for path in inspection.extensions:
+    for path in (path for package in inspection.packages for path in package.binaries):
         if any(name in libraries.known() and name not in plain.names for name in resolution.needed(path)):
             plain.dlopen(path)
     lacking = [
         item for item in plain.missing if item.name in libraries.known() and inspection.loaded.find(item.name, None)
     ]
     evidence = [f"{item.name}, needed by {inspection.short(item.needed_by)}" for item in lacking[:3]]
-    evidence += [finding.evidence[0] for finding in _shadowed(inspection, plain) if finding.severity == ERROR]
+    evidence += [finding.evidence[0] for finding in shadowed(inspection, plain) if finding.severity == ERROR]
     if evidence:
         where = (
             "Jupyter kernels start this Python without activation" if active else "This shell has not activated the env"

@@ -90,7 +90,7 @@ def _binary(
     fault = accept.fault(path, known, rules.cuda_of(name) or cuda, gpus) if path else None
     before = len(inspection.loaded.missing)
     loads = (
-        list(unmet(inspection, None, inspection.loaded.missing[before:]))
+        list(unmet(inspection, inspection.loaded.missing[before:], "bitsandbytes"))
         if path and not fault and inspection.loaded.dlopen(path)
         else []
     )

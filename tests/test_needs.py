@@ -1,0 +1,147 @@
+"""What `doctor` makes of packages that no list has, from their binaries and metadata, and how `--fix` supplies it."""
+
+import os
+import shlex
+
+import pytest
+
+from tests.support import standins
+from tests.support.packages import library, put
+from tests.support.torch_layout import shared
+from tests.support.user import site
+
+TARGET = ("--gpu", "8.6", "--driver", "550.54")
+
+
+def own(root, name, paths, version="1.0", requires=()):
+    """Make these files those of an installed distribution."""
+    record = "".join(f"{path.relative_to(root)},,\n" for path in paths)
+    metadata = standins.distribution(root.parents[2], name, version, record) / "METADATA"
+    put(metadata, metadata.read_text() + "".join(f"Requires-Dist: {text}\n" for text in requires))
+
+
+def opener(path, *names, kernels=True):
+    """A library whose `use` opens the first of `names` that it can, as CTranslate2 opens cuBLAS."""
+    calls = " || ".join(f'dlopen("{name}", 1)' for name in names)
+    code = f"void *dlopen(const char *, int); int use() {{ return {calls} || 0; }}"
+    return shared(path, code + (standins.device_code(80) if kernels else ""))
+
+
+def works(user, path):
+    code = f"import ctypes, sys; sys.exit(not ctypes.CDLL('{path}').use())"
+    return [
+        user.run(*start, "-c", code, code=None).returncode == 0
+        for start in (["venv/bin/python"], ["venv/etc/cudaenv/run", "python"])
+        if os.path.exists(user.folder / start[0])
+    ]
+
+
+def errors(user, *words):
+    return [found for found in user.json("doctor", *words, code=None)["findings"] if found["severity"] == "error"]
+
+
+@pytest.mark.parametrize(
+    ("soname", "fault", "fetched"),
+    [
+        ("libcusparse.so.12", "runtime-lib-missing", ""),
+        ("libcufft.so.11", "runtime-lib-missing", "libcufft-11"),
+        ("libcufft.so.10", "wrong-cuda-major", "libcufft-10"),
+    ],
+)
+def test_a_name_that_a_private_library_opens_later_is_supplied(user, packages, server, soname, fault, fetched):
+    engine = opener(packages / "speech.libs/libengine-0123abcd.so.4.4.0", soname)
+    own(packages, "fast_speech", [engine])
+    assert works(user, engine) == [False]
+    [finding] = errors(user, *TARGET)
+    assert finding["id"] == fault and finding["message"].startswith("fast-speech ")
+    user(*finding["command"][1:])
+    assert works(user, engine) == [True, True] and errors(user, *TARGET) == []
+    assert [os.path.basename(path)[:11] for path in server.downloads()] == ([fetched] if fetched else [])
+    assert (user.folder / "venv/opt/cudaenv/current/version").read_text() == "12.4\n"
+    assert not list(user.folder.glob("venv/opt/cudaenv/current/run/*/libcufft.so")) or soname == "libcufft.so.11"
+
+
+def test_another_major_survives_sync_and_goes_with_undo(user, packages):
+    engine = opener(packages / "speech/libengine.so", "libcufft.so.10")
+    user("doctor", "--fix", *TARGET)
+    user("lock")
+    user("sync", "--locked", "-p", "copy")
+    assert list(user.folder.glob("copy/opt/cudaenv/current/run/5-toolkit/libcufft.so.10"))
+    user("undo", "-p", "venv")
+    while (user.folder / "venv/etc/cudaenv/run").exists():
+        user("undo", "-p", "venv")
+    assert works(user, engine) == [False]
+
+
+def test_without_torch_the_binary_picks_the_major_and_needed_supplies_it(user):
+    engine = opener(site(user.venv()) / "speech/libengine.so", "libcublas.so.12")
+    assert "runtime-lib-missing" in user.findings(severity="warning") and errors(user) == []
+    assert [found["id"] for found in errors(user, "--gpu", "8.6", "--driver", "470.82")] == ["driver-too-old"]
+    [planned] = user.json("doctor", "--fix", "--dry-run", "--gpu", "8.6", "--driver", "580.65", code=1)["repairs"]
+    assert planned["cuda"].startswith("12.")
+    user("doctor", "--fix", *TARGET)
+    assert works(user, engine) == [True, True]
+    user("remove", "--all")
+    user("add", "12.4", "--profile", "needed")
+    assert works(user, engine) == [True, True]
+
+
+def test_a_package_is_judged_without_torch_unless_it_links_torch(user, packages):
+    sparse, c10 = packages / "nvidia/cusparse/lib/libcusparse.so.12", packages / "torch/lib/libc10.so"
+    shared(packages / "with_torch/_C.so", "", sparse, c10)
+    assert errors(user) == []
+    shared(packages / "alone/capi/deep/provider.so", "", sparse)
+    assert [found["message"].split()[0] for found in errors(user)] == ["alone"]
+
+
+def test_what_a_package_can_do_without_is_no_error(user, packages, tmp_path):
+    def linking(path, soname):
+        return shared(packages / path, "", shared(tmp_path / soname))
+
+    opener(packages / "video/libcodec.so", "libcublas.so.12", kernels=False)
+    opener(packages / "boost/libboost.so", "libnccl.so.2")
+    opener(packages / "either/libeither.so", "libcublas.so.11", "libcublas.so.12")
+    user.env["LD_LIBRARY_PATH"] = shared(tmp_path / "system/libcublas.so.12").parent
+    linking("variants/cuda11.so", "libcublas.so.11"), linking("variants/cuda12.so", "libcublas.so.12")
+    linking("arrays/a.so", "libcublas.so.12"), linking("arrays/b.so", "libcublas.so.12")
+    linking("arrays/dnn.so", "libcudnn.so.8"), linking("arrays/tests/check.so", "libcufft.so.11")
+    own(packages, "preloader", [linking("preloader/x.so", "libcusparse.so.12")], requires=["nvidia-cusparse-cu12"])
+    standins.distribution(user.folder / "venv", "nvidia_cusparse_cu12", "12.3")
+    assert errors(user, *TARGET) == []
+
+
+@pytest.mark.parametrize("cause", ["symbol", "major", "pin"])
+def test_a_finding_names_the_distribution_once_and_no_file_name_reaches_pip(user, packages, tmp_path, cause):
+    code = "void _ZN3c103oldEv(); void f() { _ZN3c103oldEv(); }" * (cause == "symbol")
+    links = [packages / "torch/lib/libc10.so", *([shared(tmp_path / "libcudart.so.11.0")] * (cause == "major"))]
+    paths = [shared(packages / name, code, *links) for name in ("exllama_kernels.so", "gptq_cuda_64.so", "torio/x.so")]
+    own(packages, "auto_gptq", paths[:2], requires=["torch==2.4.1"] * (cause == "pin"))
+    own(packages, "torchaudio", paths[2:], requires=["torch (==2.4.1)"] * (cause == "pin"))
+    other, companion = sorted(errors(user), key=lambda found: found["message"])
+    assert other["message"].startswith("auto-gptq ") and other["command"] is None and "pip" not in other["fix"]
+    assert companion["command"][-3:] == ["--no-deps", "--force-reinstall", "torchaudio==2.5.1"]
+    assert companion["fix"] == shlex.join(companion["command"])
+
+
+def test_an_env_that_compiles_nothing_hears_nothing_of_the_systems_nvcc(user, tmp_path):
+    user.venv()
+    put(tmp_path / "cuda/bin/nvcc", "#!/bin/sh\necho release 13.0, V13.0.1\n")
+    assert user.findings(*TARGET, severity="warning", env={"CUDA_HOME": tmp_path / "cuda"}) == []
+
+
+def test_a_repair_whose_library_does_not_load_is_taken_back(user, packages):
+    broken = library("libcufft.so.11", "extern int absent; int *uses = &absent;")
+    put(packages / "nvidia/cufft/lib/libcufft.so.11", broken)
+    opener(packages / "speech/libengine.so", "libcufft.so.11")
+    assert "absent" in user.error("doctor", "--fix")["cause"]
+    assert not (user.folder / "venv/etc/cudaenv/run").exists()
+
+
+def test_a_plugin_that_composes_names_gets_its_majors_libraries_and_no_foreign_partner(user, packages, tmp_path):
+    (packages / "torch/lib/libtorch_cuda.so").unlink()
+    plugin = shared(packages / "jax_cuda12_plugin/_versions.so", "", "-Wl,-rpath,$ORIGIN/../nvidia/cusparse/lib")
+    own(packages, "jax_cuda12_plugin", [plugin])
+    [finding] = errors(user, *TARGET)
+    assert finding["message"].startswith("jax-cuda12-plugin needs libcudart.so.12")
+    env = {"LD_LIBRARY_PATH": shared(tmp_path / "older/libnvJitLink.so.12").parent}
+    assert "shadowed-lib" in user.findings(*TARGET, env=env)
