@@ -1,6 +1,7 @@
 """`explain` on logs written for these tests, in the shapes that real ones come in."""
 
 import io
+import json
 import re
 import textwrap
 
@@ -71,7 +72,7 @@ LOGS = [
     ("runtime-lib-missing", f"Torch 2.1.2+cu121\nImportError: libcudart.so.12: {ABSENT}"),
     ("wrong-cuda-major", f"Torch 2.1.2+cu121\nOSError: libcublas.so.11: {ABSENT}"),
     (
-        "wrong-cuda-major",
+        "runtime-lib-missing",
         f"Failed to load library libonnxruntime_providers_cuda.so with error: libcublasLt.so.11: {ABSENT}",
     ),
     (
@@ -122,6 +123,18 @@ LOGS = [
     ("not-cuda", "torch.cuda.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB"),
     ("not-cuda", "epoch 1/10\nKilled"),
     ("wheel-overlap", f"ImportError: {PACKAGES}/torch/lib/libtorch_cuda.so: undefined symbol: ncclCommRegister"),
+    ("numpy-too-new", "A module that was compiled using NumPy 1.x cannot be run in\nNumPy 2.0.1 as it may crash."),
+    ("mkl-too-new", f"ImportError: {PACKAGES}/torch/lib/libtorch_cpu.so: undefined symbol: iJIT_IsProfilingActive"),
+    ("executable-stack", "ImportError: libk.so: cannot enable executable stack as shared object requires: Invalid"),
+    ("torchcodec-ffmpeg", f"RuntimeError: Could not load libtorchcodec.\nOSError: libavutil.so.59: {ABSENT}"),
+    ("triton-release", "ImportError: cannot import name 'triton_key' from 'triton.compiler.compiler'"),
+    ("nccl-shm", "Error while creating shared memory segment /dev/shm/nccl-abc (size 9637888)"),
+    ("nccl-nvml", "Last error:\nFailed to open libnvidia-ml.so.1"),
+    ("cstdint", 'impl.h(40): error: identifier "uint64_t" is undefined'),
+    ("nvcc-mismatch", "ptxas fatal   : Unsupported .version 8.7; current version is '8.4'"),
+    ("nvcc-missing", "InternalError: libdevice not found at ./libdevice.10.bc"),
+    ("runtime-lib-missing", "RuntimeError: Library libcublas.so.12 is not found or cannot be loaded"),
+    ("ext-abi-mismatch", "ImportError: _C.so: undefined symbol: _ZTIN3c1011StorageImplE"),
     ("uvm-stuck", "CUDA initialization: CUDA unknown error - this may be due to an incorrectly set up environment"),
 ]
 
@@ -141,6 +154,9 @@ SHAPES = {
     "compose and rank, cut": lambda log: each_line("trainer-1  | [rank3]: {}")(cut(log)),
     "timestamps, cut": lambda log: each_line("2026-03-01T10:22:33.123456789Z {}")(cut(log)),
     "boxed": lambda log: each_line("│ {:<60} │")("\n".join(textwrap.fill(line, 60) for line in log.splitlines())),
+    "json": lambda log: "\n".join(
+        json.dumps({"log": f"{line}\n", "stream": "stderr"}) for line in cut(log).splitlines()
+    ),
     "progress": each_line("steps:  4%|▍   | 4/100 [00:03<01:20]\rsteps:  5%|▌   | 5/100 [00:04<01:19]\r{}"),
 }
 
@@ -289,3 +305,31 @@ def test_the_signatures_are_consistent():
 def test_any_bytes_give_an_answer(pieces):
     found, _, unsettled = read(b"".join(pieces))
     assert unsettled or found[0].severity == "error"
+
+
+@pytest.mark.parametrize(
+    "warning",
+    [
+        "UserWarning: CUDA initialization: The NVIDIA driver on your system is too old (found version 11040).",
+        "Could not find the bitsandbytes CUDA binary at PosixPath('libbitsandbytes_cuda124.so')",
+        "W gpu_device.cc:2251] Cannot dlopen some GPU libraries.",
+    ],
+)
+def test_a_warning_that_the_run_survived_is_not_blamed_for_its_end(warning):
+    error = "FileNotFoundError: [Errno 2] No such file or directory: 'captions.json'"
+    found, _, unsettled = read(f"{warning}\nepoch 1\nTraceback (most recent call last):\n{error}\n{LAUNCHER}")
+    assert found[0].severity == "warning" and unsettled.endswith(error)
+    assert read(f"{warning}\nRuntimeError: no CUDA device").findings[0].severity == "error"
+
+
+@pytest.mark.parametrize(
+    ("log", "package", "is_settled"),
+    [
+        (f"ImportError: {PACKAGES}/vllm/_C.abi3.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", "vllm", True),
+        ("CUDA failed with error CUDA driver version is insufficient for CUDA runtime version", "ctranslate2", False),
+        ("RuntimeError: Unable to load cuSPARSE. Is it installed?", "jax", False),
+    ],
+)
+def test_the_package_is_named_and_a_line_with_several_causes_is_unsettled(log, package, is_settled):
+    found, _, unsettled = read(log)
+    assert found[0].message.endswith(f"The package is {package}.") and is_settled == (not unsettled)

@@ -145,3 +145,18 @@ def test_a_plugin_that_composes_names_gets_its_majors_libraries_and_no_foreign_p
     assert finding["message"].startswith("jax-cuda12-plugin needs libcudart.so.12")
     env = {"LD_LIBRARY_PATH": shared(tmp_path / "older/libnvJitLink.so.12").parent}
     assert "shadowed-lib" in user.findings(*TARGET, env=env)
+
+
+@pytest.mark.parametrize(("soname", "count"), [("libcusparse.so.12", 0), ("libcufft.so.10", 1), ("libcufft.so.11", 1)])
+def test_the_command_for_a_log_supplies_that_very_file(user, packages, server, soname, count):
+    engine = opener(user.folder / "libengine.so", soname)
+    log = f"OSError: {soname}: cannot open shared object file: No such file or directory"
+    [finding] = user.json("explain", input=log)["findings"]
+    assert finding["fix"] == f"cudaenv add --profile needed --with {soname}" and works(user, engine) == [False]
+    user(*finding["command"][1:])
+    assert works(user, engine) == [True, True] and len(server.downloads()) == count
+
+
+def test_supplying_a_file_does_not_shrink_the_toolkit(user, packages):
+    user("add", "--no-optimizer")
+    assert user.json("add", "--profile", "needed", "--with", "libcufft.so.11")["profile"] == "dev"

@@ -24,6 +24,7 @@ def main(arguments: Namespace, output: Output) -> int:
         hint = "name the file that holds the run's output, or pipe that in"
         raise CudaenvError("bad-log", f"cannot read {arguments.log}: {error.strerror}", hint) from None
     found = [finding._replace(evidence=list(map(redact, finding.evidence))) for finding in found]
+    unsettled = redact(unsettled)
     if output.as_json:
         output.answer({"findings": [f.as_dict() for f in found], "versions": versions, "unsettled": unsettled or None})
     else:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
-from cudaenv.doctor import logscan, missing_files
+from cudaenv.doctor import ending, logscan, missing_files
+from cudaenv.doctor.ending import Ending
 from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
 from cudaenv.doctor.logscan import Block, squash
 from cudaenv.model import libraries, recipes
@@ -30,6 +31,7 @@ class Hit(NamedTuple):
     proof: bool
     beside: list[str]
     part: Part | None = None  # the one that holds a missing header or library
+    package: str = ""  # the one that alone prints this text
 
 
 class Explanation(NamedTuple):
@@ -73,8 +75,8 @@ class Sign:
         return ""
 
 
-def _scan(stream: BinaryIO) -> tuple[dict[str, list[Hit]], dict[str, str]]:
-    """Return the first match of each signature, by fault id or noise message, and the versions."""
+def _scan(stream: BinaryIO) -> tuple[dict[str, list[Hit]], dict[str, str], Ending | None]:
+    """Return the first match of each signature, by fault id or noise message; the versions; and the last error."""
     data = recipes.load("faults")
     waiting = [
         (entry.get("id", entry["message"]), Sign(sign), kind == "signs")
@@ -86,19 +88,22 @@ def _scan(stream: BinaryIO) -> tuple[dict[str, list[Hit]], dict[str, str]]:
     hits: dict[str, list[Hit]] = {}
     versions: dict[str, str] = {}
     seen: set[str] = set()
+    last = None
     for block in logscan.blocks(stream):
+        last = ending.last_in(block) or last
         passable = {b"", *(gate for gate in GATES if gate in block.squashed)}
         for item in list(waiting):
             key, sign, proof = item
             if sign.gate in passable and (found := sign.first(block)):
-                hits.setdefault(key, []).append(Hit(*found, proof, sign.rule.get("beside", [])))
+                hit = Hit(*found, proof, sign.rule.get("beside", []), package=sign.rule.get("package", ""))
+                hits.setdefault(key, []).append(hit)
                 waiting.remove(item)
         for missing in missing_files.find(block, seen):
             hits.setdefault(missing.fault, []).append(Hit(missing.position, missing.evidence, True, [], missing.part))
         for reader in readers:
             if reader.rule["name"] not in versions and reader.gate in passable and (value := reader.value(block)):
                 versions[reader.rule["name"]] = value
-    return hits, versions
+    return hits, versions, last
 
 
 def _torch_cuda(versions: dict[str, str]) -> str:
@@ -107,20 +112,45 @@ def _torch_cuda(versions: dict[str, str]) -> str:
     return dotted(parse_cuda(text)) if text else ""
 
 
+def _missing_sonames(hits: list[Hit]) -> list[str]:
+    pattern = r"lib[\w-]+\.so[.\d]*\d(?=: ?cannot| is not found|\}|, lib)"
+    named = (libraries.soname_behind(name) for hit in hits for name in re.findall(pattern, hit.evidence))
+    return sorted({name for name in named if name in libraries.known()})
+
+
+def _package(hits: list[Hit]) -> str:
+    """Return the package that the lines come from, as it is imported. That is no name to install."""
+    paths = (re.search(r"-packages/(\w+)[^\s:]*\.so[.\d]*: undefined", hit.evidence) for hit in hits)
+    names = [*(hit.package for hit in hits), *(path[1] for path in paths if path)]
+    return next((name for name in names if name not in ("", "torch", "nvidia")), "")
+
+
+def _finding(fault: dict[str, Any], hits: list[Hit], severity: str, evidence: list[str], cuda: str) -> Finding:
+    message = fault["message"] if any(hit.proof for hit in hits) else f"Possibly: {fault['message']}"
+    if package := _package(hits):
+        message += f" The package is {package}."
+    fix = fault["fix"].replace("{cuda}", cuda).strip()
+    finding = Finding(fault["id"], severity, message, evidence, fix)
+    if fault["id"] == "runtime-lib-missing" and (sonames := _missing_sonames(hits)):
+        return finding._replace(command=["cudaenv", "add", "--profile", "needed", "--with", ",".join(sonames)])
+    if all(hit.part for hit in hits):
+        return missing_files.with_command(finding, [hit.part for hit in hits if hit.part], cuda)
+    return finding._replace(command=fix.split()) if re.fullmatch(r"cudaenv [\w .-]+", fix) else finding
+
+
 def _sort_by_major(hits: dict[str, list[Hit]], cuda: str) -> None:
     """Use torch's CUDA, where the log gives it, to tell apart two faults that print the same words."""
     pair = ("runtime-lib-missing", "wrong-cuda-major")
     unsorted = [(key, hit) for key in pair for hit in hits.get(key, [])] if cuda else []
     for key, hit in unsorted:
-        named = re.search(r"lib[\w-]+\.so[.\d]+(?=: ?cannot)", hit.evidence)
-        if named and (library := libraries.known().get(named[0])):
+        for library in map(libraries.known().__getitem__, _missing_sonames([hit])[:1]):
             hits[key].remove(hit)
             hits.setdefault(pair[parse_cuda(cuda)[0] not in library.majors], []).append(hit)
 
 
 def explain(stream: BinaryIO) -> Explanation:
     data = recipes.load("faults")
-    hits, versions = _scan(stream)
+    hits, versions, last = _scan(stream)
     if cuda := _torch_cuda(versions):
         versions["torch's CUDA"] = cuda
     _sort_by_major(hits, cuda)
@@ -141,19 +171,26 @@ def explain(stream: BinaryIO) -> Explanation:
         return key not in proven, min(hit.position for hit in hits[key] if hit.proof == (key in proven))
 
     roots = sorted((key for key in faults if not cause_of(key)), key=position)
-    findings = []
-    for key in roots:
-        fault, certain = faults[key], key in proven
-        message = fault["message"] if certain else f"Possibly: {fault['message']}"
-        fix = fault["fix"].replace("{cuda}", cuda).strip()
-        finding = Finding(key, ERROR if certain or key == roots[0] else WARNING, message, evidence(key), fix)
-        wanted = [hit.part for hit in hits[key] if hit.part]
-        findings.append(missing_files.with_command(finding, wanted, cuda) if len(wanted) == len(hits[key]) else finding)
-    for key in sorted(faults.keys() - roots, key=position):
+
+    def was_survived(key: str) -> bool:
+        related = (hit for other in faults if key in (other, cause_of(other)) for hit in hits[other])
+        return last is not None and all(last.came_after(hit.position, hit.evidence) for hit in related)
+
+    survived = list(filter(was_survived, roots))
+    roots = [key for key in roots if key not in survived]
+    findings = [
+        _finding(faults[key], hits[key], ERROR if key in proven or key == roots[0] else WARNING, evidence(key), cuda)
+        for key in roots
+    ]
+    for finding in (_finding(faults[key], hits[key], WARNING, evidence(key), cuda) for key in survived):
+        findings.append(finding._replace(message=f"The run went on after this. {finding.message}"))
+    for key in sorted(faults.keys() - {*roots, *survived}, key=position):
         cause = str(cause_of(key))
         if lines := [line for line in evidence(key) if line not in evidence(cause)]:
             findings.append(Finding(key, WARNING, f"This follows from {cause}.", lines))
     for noise in (entry["message"] for entry in data["noise"] if hits.get(entry["message"])):
         findings.append(Finding("noise", HARMLESS, noise, evidence(noise)))
     unsettled = UNKNOWN if not roots else "" if roots[0] in proven else faults[roots[0]]["settle"]
+    if last and not roots:
+        unsettled = f"No known CUDA fault ended this run. Its last error is: {last.line}"
     return Explanation(findings, versions, unsettled)

@@ -10,8 +10,6 @@ from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
 from cudaenv.manage import add
 from cudaenv.manage.install import Outcome
-from cudaenv.model.versions import numbers
-from cudaenv.planning import missing_libraries
 from cudaenv.probe import consumers, resolution
 
 
@@ -24,7 +22,9 @@ def repair(
     outcomes = []
     while remedies := {finding.remedy for finding in findings if finding.remedy is not None} - tried:
         tried |= remedies
-        outcomes += _apply(journal, client, inspection, remedies, channel)
+        wanted = {(soname, remedy.major) for remedy in remedies for soname in remedy.sonames}
+        with_optimizer = any(remedy.optimizer for remedy in remedies)
+        outcomes += add.supply(journal, inspection.snapshot, client, channel, wanted, with_optimizer)
         if journal.dry_run:
             break
         resolution.forget()
@@ -38,25 +38,6 @@ def repair(
     if not journal.dry_run:
         _check_loading(inspection, tried - {finding.remedy for finding in findings})
     return outcomes, inspection, findings
-
-
-def _apply(
-    journal: Journal, client: Client, inspection: Inspection, remedies: set[Remedy], channel: str
-) -> list[Outcome]:
-    """Give the selected toolkit what its major can supply, and the rest to a toolkit of each other major."""
-    snapshot, majors = inspection.snapshot, {remedy.major for remedy in remedies} - {0}
-    main = numbers(snapshot.state["selected"])[:1] or inspection.cuda[:1] or sorted(majors)[-1:] or [0]
-
-    def sonames(*wanted: int) -> list[str]:
-        return sorted({soname for remedy in remedies if remedy.major in wanted for soname in remedy.sonames})
-
-    with_optimizer = any(remedy.optimizer for remedy in remedies)
-    outcomes = [add.add_least(journal, snapshot, client, channel, sonames(0, *main), with_optimizer, major=main[0])]
-    for major in sorted(majors - set(main)):
-        snapshot = snapshot.renewed()
-        if snapshot.env and missing_libraries.packages(snapshot.prefix, snapshot.env, sonames(major), major):
-            outcomes.append(add.add_other_major(journal, snapshot, client, channel, sonames(major), major))
-    return outcomes
 
 
 def _check_loading(inspection: Inspection, remedies: set[Remedy]) -> None:

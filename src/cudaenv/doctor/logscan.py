@@ -6,6 +6,7 @@ A wrapped line is then whole again, and a plain substring search is enough.
 
 from __future__ import annotations
 
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ PREFIX = re.compile(
     rb"|[A-Z][a-z]{2} [ \d]\d [\d:]{8} \S+ \S+:"  # journald
     rb"))+"
 )
+RECORD = re.compile(rb'(?m)^\{".*\}(?=\r?$)')  # one line of a JSON log
 BORDERS = "".join(map(chr, range(0x2500, 0x25A0))) + "|"
 DROPPED = bytes([*range(10), *range(11, 33), ord("|"), *range(127, 256)])
 LOWER = bytes(range(256)).lower()
@@ -34,22 +36,38 @@ def squash(text: str) -> bytes:
     return text.encode().translate(LOWER, DROPPED + b"\n")
 
 
+def _record_text(match: re.Match[bytes]) -> bytes:
+    """Return a JSON record's messages, without its time, level and other single words."""
+    try:
+        values = json.loads(match[0]).values()
+    except (ValueError, RecursionError):
+        return match[0]
+    texts = (value.rstrip("\n") for value in values if isinstance(value, str) and re.search(r"\s", value))
+    is_nested = any(isinstance(value, dict | list) for value in values)
+    return match[0] if is_nested else "\n".join(texts).encode(errors="replace")
+
+
 class Block:
     def __init__(self, raw: bytes, offset: int) -> None:
         self.offset = offset
+        raw = RECORD.sub(_record_text, raw) if b'{"' in raw else raw
         # A carriage return ends a line too: progress bars use it. NULs are what is left of PowerShell's UTF-16.
         plain = (
             COLOUR.sub(b"", raw.replace(b"\0", b"").lstrip(BYTE_ORDER_MARKS))
             .replace(b"\r\n", b"\n")
             .replace(b"\r", b"\n")
         )
-        self._text = PREFIX.sub(b"\n", b"\n" + plain)
-        self._squashed_lines = self._text.translate(LOWER, DROPPED)
+        self.text = PREFIX.sub(b"\n", b"\n" + plain)
+        self._squashed_lines = self.text.translate(LOWER, DROPPED)
         self.squashed = self._squashed_lines.replace(b"\n", b"")
 
     @cached_property
     def _index(self) -> tuple[list[bytes], list[int]]:
-        return self._text.split(b"\n"), list(accumulate(map(len, self._squashed_lines.split(b"\n"))))
+        return self.text.split(b"\n"), list(accumulate(map(len, self._squashed_lines.split(b"\n"))))
+
+    def position_of(self, index: int) -> int:
+        """Return the position in the squashed log of this place in `text`."""
+        return self.offset + len(self.text[:index].translate(None, DROPPED + b"\n"))
 
     def line_ends(self, start: int, end: int) -> list[int]:
         """Return where lines end inside this stretch of `squashed`."""

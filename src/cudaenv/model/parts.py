@@ -108,10 +108,10 @@ def _of_soname(word: str, version: Version) -> str:
     part = of_package(library.package) if library else of_library(word)
     if not part:
         raise UsageError("bad-extra", f"{word!r} is not a library of CUDA", "name a soname such as libcublas.so.12")
-    if library and part.name == "cudnn":
-        return f"cudnn={word.rpartition('.')[2]}"
     if not version:
         return library.soname if library else word
+    if library and part.name == "cudnn":
+        return f"cudnn={word.rpartition('.')[2]}"
     plain = word.partition(".so")[0] + ".so"
     own = [soname for soname, other in table.items() if other.plain.lower() == plain and major in other.majors]
     own = [soname for soname in own if soname.endswith(f".so.{dotted(version[:2])}")] or own

@@ -1,0 +1,44 @@
+"""The error that ended a run, and whether an earlier complaint about CUDA has anything to do with it."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from cudaenv.doctor.logscan import LONGEST_LINE, Block
+
+EXCEPTION = re.compile(rb"[ \t]*((?:\w+\.)*\w*(?:Error|Exception): .*)")
+OF_A_LAUNCHER = re.compile(rb"CalledProcessError|ChildFailedError|ProcessExitedException")
+MAY_BE_CUDAS = re.compile(
+    r"(?i)cuda|cudnn|cublas|nccl|gpu|device|kernel|bitsandbytes|compil|build|\.so\b"
+    r"|NoneType|not defined|fp16|bf16|'Half'"  # what follows from a library that fell back to the CPU
+)
+TRIES_PER_BLOCK = 50
+
+
+class Ending(NamedTuple):
+    position: int  # of its traceback, if it has one
+    line: str
+    has_traceback: bool
+
+    def came_after(self, position: int, evidence: str) -> bool:
+        """Return whether the run went on from a complaint, to this error of another kind."""
+        is_error = not self.has_traceback or re.search(r"(Error|Exception|error|fatal) *:", evidence)
+        is_fatal = is_error and "warn" not in evidence.lower()
+        return position < self.position and not is_fatal and not MAY_BE_CUDAS.search(self.line)
+
+
+def last_in(block: Block) -> Ending | None:
+    """Return the block's last exception, other than a launcher's report that its child failed."""
+    text, end = block.text, len(block.text)
+    for _ in range(TRIES_PER_BLOCK):
+        end = max(text.rfind(b"Error: ", 0, end), text.rfind(b"Exception: ", 0, end))
+        if end < 0:
+            break
+        start = text.rfind(b"\n", 0, end) + 1
+        match = EXCEPTION.match(text[start : start + LONGEST_LINE])
+        if match and not OF_A_LAUNCHER.search(match[1]):
+            traceback = text.rfind(b"Traceback (most recent", 0, start)
+            position = block.position_of(traceback if traceback >= 0 else start)
+            return Ending(position, match[1].decode(errors="replace").strip(), traceback >= 0)
+    return None
