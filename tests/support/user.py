@@ -37,7 +37,8 @@ class User:
 
     def __call__(self, *words, **options):
         result = self.run(*CUDAENV, *words, **options)
-        assert words[0] == "run" or ("Traceback" not in result.stderr and "a fault in cudaenv" not in result.stderr), (
+        has_child = words[0] == "run" or (words[0] == "doctor" and "--" in words)
+        assert has_child or ("Traceback" not in result.stderr and "a fault in cudaenv" not in result.stderr), (
             result.stderr
         )
         return result

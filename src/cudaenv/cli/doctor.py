@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cudaenv import __version__
 from cudaenv.cli import findings, outcome
 from cudaenv.cli.output import Output
 from cudaenv.cli.selected import recovered_prefix
 from cudaenv.doctor import checks, summary
-from cudaenv.doctor.finding import ERROR, SEVERITIES, Finding
+from cudaenv.doctor.finding import ERROR, SEVERITIES, Finding, Remedy
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
 from cudaenv.model.desired import parse_channel
@@ -22,27 +22,31 @@ if TYPE_CHECKING:
     from cudaenv.manage.install import Outcome
 
 
+MOST_RUNS = 5
+
+
+class Examined(NamedTuple):
+    findings: list[Finding]
+    status: int | None = None  # that of the user's command
+
+
 def main(arguments: Namespace, output: Output) -> int:
     prefix = recovered_prefix(arguments)
     if not prefix.path.is_dir():
         raise CudaenvError("bad-prefix", f"{prefix} is not a folder", "give --prefix the env's folder")
     inspection = Inspection(Snapshot(prefix, arguments.gpu, arguments.driver))
-    found, fixed = checks.run(inspection), []
+    examined, fixed = _examine(inspection, arguments, output), []
     repairs: list[Outcome] = []
-    if arguments.fix and any(finding.remedy is not None for finding in found):
-        from cudaenv.cli import changing
-        from cudaenv.doctor import fix
-
-        channel, errors_before = parse_channel(arguments.channel), {f.id for f in found if f.severity == ERROR}
-        with changing.opened(prefix, arguments) as (journal, snapshot, client):
-            if snapshot.state != inspection.state:  # another command came first
-                inspection = Inspection(snapshot)
-                found = checks.run(inspection)
-            repairs, inspection, found = fix.repair(journal, client, inspection, found, channel)
-        fixed = sorted(errors_before - {finding.id for finding in found})
-        if error := next(filter(None, (done["optimizer"]["error"] for done in repairs)), None):
-            found.insert(0, Finding(error["code"], ERROR, error["message"], [error["cause"]], error["hint"]))
+    if arguments.fix and any(finding.remedy is not None for finding in examined.findings):
+        errors_before = {finding.id for finding in examined.findings if finding.severity == ERROR}
+        inspection, examined, repairs = _repair_in_rounds(inspection, examined, arguments, output)
+        fixed = sorted(errors_before - {finding.id for finding in examined.findings})
+    found = examined.findings
+    if error := next(filter(None, (done["optimizer"]["error"] for done in repairs)), None):
+        found.insert(0, Finding(error["code"], ERROR, error["message"], [error["cause"]], error["hint"]))
     facts = summary.facts(inspection)
+    if examined.status is not None:
+        facts["command"] = f"failed with status {examined.status}" if examined.status else "succeeded"
     if arguments.deep:
         from cudaenv.doctor import deep
 
@@ -77,11 +81,62 @@ def main(arguments: Namespace, output: Output) -> int:
         findings.show(
             output, facts, found, closing + (f"{errors} error{'s' * (errors > 1)}." if errors else "No errors.")
         )
-    return 1 if errors else 0
+    return 1 if errors or examined.status else 0
+
+
+def _examine(inspection: Inspection, arguments: Namespace, output: Output) -> Examined:
+    """Run the checks, and the user's command if there is one."""
+    found = checks.run(inspection)
+    if not arguments.rest:
+        return Examined(found)
+    from cudaenv.doctor import watch
+
+    watched = watch.run(inspection, arguments.rest, 2 if output.as_json or arguments.report else 1)
+    if watched.was_interrupted:
+        raise KeyboardInterrupt
+    covered = {soname for finding in found if finding.remedy for soname in finding.remedy.sonames}
+    kinds = {finding.id for finding in found if finding.severity == ERROR}
+    for finding in watched.findings:
+        if not (covered >= set(finding.remedy.sonames) if finding.remedy else finding.id in kinds):
+            found.append(finding)
+    return Examined(sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)), watched.status)
+
+
+def _repair_in_rounds(
+    inspection: Inspection, examined: Examined, arguments: Namespace, output: Output
+) -> tuple[Inspection, Examined, list[Outcome]]:
+    """Repair. A command that failed is run again after each repair, since it may then get to the next library."""
+    from cudaenv.cli import changing
+    from cudaenv.doctor import fix
+
+    channel = parse_channel(arguments.channel)
+    tried: set[Remedy | None] = {None}
+    repairs: list[Outcome] = []
+    for number in range(2, MOST_RUNS + 1):
+        found = examined.findings
+        remedies = {finding.remedy for finding in found}
+        if remedies <= tried:
+            break
+        tried |= remedies
+        with changing.opened(inspection.prefix, arguments) as (journal, snapshot, client):
+            if snapshot.state != inspection.state:  # another command came first
+                inspection = Inspection(snapshot)
+                found = found if examined.status else checks.run(inspection)
+            done, inspection, found = fix.repair(journal, client, inspection, found, channel)
+        repairs += done
+        if not examined.status or arguments.dry_run:
+            return inspection, examined._replace(findings=found), repairs
+        output.notice(
+            f"cudaenv has repaired what it found, and runs the command again (run {number} of at most {MOST_RUNS})"
+        )
+        examined = _examine(inspection, arguments, output)
+    return inspection, examined, repairs
 
 
 def _for_display(finding: Finding, arguments: Namespace) -> Finding:
     """Return the finding without secrets. Its command gets the options that made this run look where it did."""
     options = [(f"--{name}", getattr(arguments, name)) for name in ("prefix", "gpu", "driver")]
     words = [word for option in options if option[1] and "cudaenv" in finding.command[:1] for word in option]
-    return finding._replace(evidence=list(map(hide, finding.evidence)), command=[*finding.command, *words])
+    end = finding.command.index("--") if "--" in finding.command else len(finding.command)
+    command = [*finding.command[:end], *words, *finding.command[end:]]
+    return finding._replace(evidence=list(map(hide, finding.evidence)), command=command)

@@ -107,6 +107,7 @@ def _build(parser: Parser) -> None:
 
 
 def _doctor(parser: Parser) -> None:
+    parser.epilog = "With `-- CMD...` at the end, it also runs that command and finds what it misses."
     parser.add_argument("--fix", action="store_true", help="repair what cudaenv can, with the smallest change")
     parser.add_argument("--deep", action="store_true", help="also run torch, cuDNN and bitsandbytes in a child")
     parser.add_argument("--report", action="store_true", help="print Markdown for a bug report, without private data")
@@ -175,7 +176,7 @@ def build(only: str = "") -> Parser:
 
 def parse(words: list[str]) -> argparse.Namespace:
     rest: list[str] = []
-    if words[:1] == ["build"] and "--" in words:
+    if words[:1] in (["build"], ["doctor"]) and "--" in words:
         words, rest = words[: words.index("--")], words[words.index("--") + 1 :]
     if words[:1] == ["build"]:  # the shell makes three words of NAME == VERSION
         words = "\0".join(words).replace("\0==\0", "==").split("\0")

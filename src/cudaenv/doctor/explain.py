@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
@@ -19,6 +19,8 @@ GAP = 200
 TRIES_PER_BLOCK = 100
 # A word that many signatures hold. One search for it spares theirs in a block without it.
 GATES = (b"cuda", b"torch", b"bitsandbytes", b"symbol", b"error", b"found", b"lib", b"not", b"nv", b"gpu", b"version")
+OF_MISSING_LIBRARIES = ("runtime-lib-missing", "wrong-cuda-major", "missing-dev-link")
+OTHER_ENDING = "No known CUDA fault is the cause. The run ended with an error of another kind: "
 UNKNOWN = (
     "No known CUDA fault is in this log. More of it, from the start of the run, may show one; "
     "`cudaenv doctor` checks the env itself."
@@ -112,6 +114,10 @@ def _torch_cuda(versions: dict[str, str]) -> str:
     return dotted(parse_cuda(text)) if text else ""
 
 
+def command_to_supply(sonames: Sequence[str]) -> list[str]:
+    return ["cudaenv", "add", "--profile", "needed", "--with", ",".join(sonames)]
+
+
 def _missing_sonames(hits: list[Hit]) -> list[str]:
     pattern = r"lib[\w-]+\.so[.\d]*\d(?=: ?cannot| is not found|\}|, lib)"
     named = (libraries.soname_behind(name) for hit in hits for name in re.findall(pattern, hit.evidence))
@@ -132,7 +138,7 @@ def _finding(fault: dict[str, Any], hits: list[Hit], severity: str, evidence: li
     fix = fault["fix"].replace("{cuda}", cuda).strip()
     finding = Finding(fault["id"], severity, message, evidence, fix)
     if fault["id"] == "runtime-lib-missing" and (sonames := _missing_sonames(hits)):
-        return finding._replace(command=["cudaenv", "add", "--profile", "needed", "--with", ",".join(sonames)])
+        return finding._replace(command=command_to_supply(sonames))
     if all(hit.part for hit in hits):
         return missing_files.with_command(finding, [hit.part for hit in hits if hit.part], cuda)
     return finding._replace(command=fix.split()) if re.fullmatch(r"cudaenv [\w .-]+", fix) else finding
@@ -140,7 +146,7 @@ def _finding(fault: dict[str, Any], hits: list[Hit], severity: str, evidence: li
 
 def _sort_by_major(hits: dict[str, list[Hit]], cuda: str) -> None:
     """Use torch's CUDA, where the log gives it, to tell apart two faults that print the same words."""
-    pair = ("runtime-lib-missing", "wrong-cuda-major")
+    pair = OF_MISSING_LIBRARIES[:2]
     unsorted = [(key, hit) for key in pair for hit in hits.get(key, [])] if cuda else []
     for key, hit in unsorted:
         for library in map(libraries.known().__getitem__, _missing_sonames([hit])[:1]):
@@ -192,5 +198,6 @@ def explain(stream: BinaryIO) -> Explanation:
         findings.append(Finding("noise", HARMLESS, noise, evidence(noise)))
     unsettled = UNKNOWN if not roots else "" if roots[0] in proven else faults[roots[0]]["settle"]
     if last and not roots:
-        unsettled = f"No known CUDA fault ended this run. Its last error is: {last.line}"
+        unknown = "No known CUDA fault ended this run. Its last error is: "
+        unsettled = (unknown if ending.MAY_BE_CUDAS.search(last.line) else OTHER_ENDING) + last.line
     return Explanation(findings, versions, unsettled)

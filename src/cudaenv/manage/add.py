@@ -129,7 +129,7 @@ def supply(
     outcomes = [add_least(journal, snapshot, client, channel, sonames(0, main), with_optimizer, major=main)]
     for major in sorted(majors - {main}):
         snapshot = snapshot.renewed()
-        if snapshot.env and missing_libraries.packages(snapshot.prefix, snapshot.env, sonames(major), major):
+        if missing_libraries.packages(snapshot.prefix, snapshot.env, sonames(major), major):
             outcomes.append(_add_other_major(journal, snapshot, client, channel, sonames(major), major))
     return outcomes
 

@@ -17,7 +17,7 @@ def required_by_env(env: Env, major: int) -> list[str]:
         return list(required_libraries.in_env(env, major))
 
 
-def packages(prefix: Prefix, env: Env, sonames: Iterable[str], major: int) -> set[str]:
+def packages(prefix: Prefix, env: Env | None, sonames: Iterable[str], major: int) -> set[str]:
     """Return the specs that supply what is missing of `sonames`, and of what those load in turn."""
     known, own = libraries.known(major), copies.in_env(prefix, env)
     specs: set[str] = set()

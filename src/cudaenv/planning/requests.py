@@ -96,7 +96,6 @@ def for_other_major(
     snapshot: Snapshot, client: Client, channel: str, project: Manifest | None, sonames: Sequence[str], major: int
 ) -> Toolkit:
     """Return a toolkit of `major` for packages that need it beside the selected one. `needed` marks it as that."""
-    assert snapshot.env
     specs = missing_libraries.packages(snapshot.prefix, snapshot.env, sonames, major)
     held = [numbers(minor) for minor in snapshot.state["toolkits"] if numbers(minor)[0] == major]
     selected = snapshot.state["toolkits"].get(snapshot.state["selected"])
@@ -123,7 +122,7 @@ def _starting_point(snapshot: Snapshot, version: Version, project: Manifest | No
 
 def _with_libraries(snapshot: Snapshot, request: Toolkit, sonames: Sequence[str]) -> Toolkit:
     """Add the packages that supply those of `sonames` that neither the env, the system nor the toolkit has."""
-    if not snapshot.env or not sonames:
+    if not sonames:
         return request
     specs = missing_libraries.packages(snapshot.prefix, snapshot.env, sonames, numbers(request["requested"])[0])
     supplied = {extra.partition("=")[0] for extra in request["extras"]}

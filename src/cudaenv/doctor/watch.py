@@ -1,0 +1,97 @@
+"""`doctor -- CMD`: findings from a real run, by the loader's trace and the command's output."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cudaenv.doctor import explain
+from cudaenv.doctor.checks.libraries import unmet
+from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
+from cudaenv.doctor.inspection import Inspection
+from cudaenv.errors import CudaenvError
+from cudaenv.model import libraries
+from cudaenv.model.versions import numbers
+from cudaenv.probe.loader_trace import Trace
+from cudaenv.probe.resolution import Missing, Process
+from cudaenv.system import watching
+from cudaenv.system.secrets import redact_words
+
+
+class Watched(NamedTuple):
+    status: int
+    was_interrupted: bool
+    findings: list[Finding]
+
+
+def run(inspection: Inspection, command: Sequence[str], output_to: int) -> Watched:
+    with tempfile.TemporaryDirectory(prefix="cudaenv-trace-", ignore_cleanup_errors=True) as folder:
+        trace = Trace(Path(folder))
+        try:
+            result = watching.run(command, {**inspection.environ, **trace.variables}, output_to, trace.collect)
+        except OSError as error:
+            hint = "give a program that the env or PATH has, as in `cudaenv doctor -- python app.py`"
+            raise CudaenvError("bad-command", f"cannot run {command[0]}: {error.strerror}", hint) from None
+        trace.collect()
+    has_failed = bool(result.status) and not result.was_interrupted
+    logged = explain.explain(io.BytesIO(result.output))
+    causes = [finding for finding in logged.findings if finding.severity == ERROR]
+    # Programs try many libraries that they can do without, so one that is missing is a cause only of a fitting failure.
+    is_cause = has_failed and not logged.unsettled.startswith(explain.OTHER_ENDING)
+    findings = list(_missing(inspection, trace, result.output, is_cause, command))
+    if has_failed:
+        findings += [cause for cause in causes if not (findings and cause.id in explain.OF_MISSING_LIBRARIES)]
+    if has_failed and not any(finding.severity == ERROR for finding in findings):
+        message = f"{os.path.basename(command[0])} failed with status {result.status}."
+        findings.append(Finding("consumer-failed", ERROR, message, [logged.unsettled]))
+    return Watched(result.status, result.was_interrupted, [found for found in findings if found.severity != HARMLESS])
+
+
+def _missing(
+    inspection: Inspection, trace: Trace, output: bytes, is_cause: bool, command: Sequence[str]
+) -> Iterator[Finding]:
+    plain = Process(inspection.environ, sys.executable)  # a name may also have led to a file that was loaded already
+    by_owner: dict[str, list[Missing]] = {}
+    for name, asker in trace.missing().items():
+        soname = _soname(inspection, name)
+        is_wanted = soname and (
+            name in trace.linked or name.encode() in output or not libraries.is_often_optional(soname)
+        )
+        if is_wanted and not plain.find(name, None):
+            by_owner.setdefault(_owner(inspection, asker), []).append(Missing(soname, asker))
+    for owner, missing in by_owner.items():
+        for finding in unmet(inspection, missing, owner, uses_torch=_uses_torch(inspection, owner)):
+            if finding.remedy and is_cause:
+                yield finding._replace(command=[*finding.command, "--", *redact_words(command)])
+            elif finding.remedy:
+                message = f"{owner} tried {missing[0].name}, and went on without it."
+                words = explain.command_to_supply(finding.remedy.sonames)
+                yield Finding(finding.id, WARNING, message, finding.evidence, command=words)
+            else:
+                yield finding._replace(severity=ERROR if is_cause else WARNING)
+
+
+def _soname(inspection: Inspection, name: str) -> str:
+    """Return the CUDA library that a name stands for. A plain one, such as libnvrtc.so, is that of the env's CUDA."""
+    known = libraries.known()
+    cuda = inspection.cuda or numbers(inspection.state["selected"])
+    fitting = (
+        library.soname for library in known.values() if library.plain == name and cuda and cuda[0] in library.majors
+    )
+    return name if name in known else max(fitting, default="")
+
+
+def _owner(inspection: Inspection, asker: str) -> str:
+    """Return the distribution that the file belongs to, or else the file's name."""
+    path = Path(os.path.normpath(asker))
+    name = "Python code" if path.parent.name == "lib-dynload" else path.name  # by way of ctypes
+    return next((package.name for package in inspection.packages if path in package.binaries), name)
+
+
+def _uses_torch(inspection: Inspection, owner: str) -> bool:
+    return any(package.name == owner and package.uses_torch for package in inspection.packages)
