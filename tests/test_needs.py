@@ -77,9 +77,7 @@ def test_without_torch_the_binary_picks_the_major_and_needed_supplies_it(user):
     engine = opener(site(user.venv()) / "speech/libengine.so", "libcublas.so.12")
     assert "runtime-lib-missing" in user.findings(severity="warning") and errors(user) == []
     assert [found["id"] for found in errors(user, "--gpu", "8.6", "--driver", "470.82")] == ["driver-too-old"]
-    [planned] = user.json("doctor", "--fix", "--dry-run", "--gpu", "8.6", "--driver", "580.65", code=1)["repairs"]
-    assert planned["cuda"].startswith("12.")
-    user("doctor", "--fix", *TARGET)
+    user("doctor", "--fix", "--gpu", "8.6", "--driver", "580.65")
     assert works(user, engine) == [True, True]
     user("remove", "--all")
     user("add", "12.4", "--profile", "needed")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cudaenv import events
 from cudaenv.conda.client import Client, Unsolvable
 from cudaenv.errors import CudaenvError
-from cudaenv.model import recipes
+from cudaenv.model import libraries, recipes
 from cudaenv.model.desired import FORGE, NVIDIA, Package, Toolkit, is_usable, minor_of, parse_extras, satisfies
 from cudaenv.model.parts import ALL_STATIC
 from cudaenv.model.versions import Version, dotted, numbers
@@ -18,6 +18,7 @@ from cudaenv.toolkit.solving import Source, exact_pins, virtual_packages
 
 # Every release has this package. It shows that a source has the release, when only parts are asked for.
 ANCHOR = "cuda-cudart"
+FIRST_SONAME_LIKE_ITS_VERSION = 10  # those of NVTX and cuFile are lower, and do not follow their versions
 
 
 class Found(NamedTuple):
@@ -134,12 +135,21 @@ def _from_labels(client: Client, request: Toolkit) -> Found | None:
         raise _lacking(error, NVIDIA, dotted(chosen)) from None
 
 
+def _of_major(package: str, major: int) -> str:
+    """Hold a library's package at the number in its soname, since not every record says which CUDA it is of."""
+    known = libraries.known(major).values()
+    sonames = [library.soname for library in known if library.package == package and major in library.majors]
+    number = numbers(sonames[0].partition(".so.")[2])[0] if sonames else 0
+    return f"{package} {number}.*" if number >= FIRST_SONAME_LIKE_ITS_VERSION else package
+
+
 def _attempts(request: Toolkit) -> Iterator[tuple[list[str], list[str]]]:
     """Yield required and optional specs to try on a channel that holds many releases, best first."""
     whole = [name for name in _specs(request, "required") if name.startswith(("cuda-libraries", "cuda-toolkit"))]
+    required = [_of_major(name, _asked(request)[0]) for name in _specs(request, "required")]
     optional = _specs(request, "optional")
     for version in dict.fromkeys([dotted(_asked(request)), minor_of(request)]):
-        yield [*_specs(request, "required"), *(f"{name} {version}.*" for name in whole)], optional
+        yield [*required, *(f"{name} {version}.*" for name in whole)], optional
         if _asked(request)[0] == 11:
             yield [f"cudatoolkit {version}.*"], []
     if _asked(request)[0] > 11 and request["profile"] != "needed" and (leaves := _specs(request, "parts")):

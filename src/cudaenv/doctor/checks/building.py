@@ -34,6 +34,8 @@ def check(inspection: Inspection) -> Iterator[Finding]:
             yield Finding("build-tools", WARNING, message, lacking, "sudo apt install build-essential python3-dev")
     if not (inspection.cuda or compiles or (inspection.view and home == inspection.view)):
         return  # nothing here compiles, so the system's nvcc is no concern of this env's
+    if inspection.cuda and not inspection.machine.runs(inspection.cuda[0]):
+        return  # `add` would refuse this CUDA, and torch's own finding says why
     if not (home and inspection.nvcc):
         if inspection.cuda:
             message = (
@@ -59,7 +61,9 @@ def check(inspection: Inspection) -> Iterator[Finding]:
     for gpu in inspection.machine.capabilities:
         if not releases.compiles_for(inspection.nvcc, gpu):
             message = f"Compiling for compute capability {dotted(gpu)} takes {releases.describe_span(gpu)}."
-            yield Finding("nvcc-mismatch", WARNING, message, [found], "cudaenv add VERSION")
+            is_cured = bool(inspection.cuda) and releases.compiles_for(inspection.cuda, gpu)
+            advice = "use a torch and a toolkit of such a release"
+            yield Finding("nvcc-mismatch", WARNING, message, [found], advice, add if is_cured else [])
     library = any((home / folder / "libcudart.so").exists() for folder in ("lib64", "lib", PLATFORM.multiarch_folder))
     present = {"include/cuda_runtime.h": (home / "include/cuda_runtime.h").exists(), "lib64/libcudart.so": library}
     if lacking := [name for name, exists in present.items() if not exists]:

@@ -82,7 +82,7 @@ def unmet(inspection: Inspection, missing: list[Missing], package: str, uses_tor
             yield Finding("wrong-cuda-major", ERROR, message, evidence(foreign), advice)
         else:
             yield fixable("wrong-cuda-major", ERROR, message, evidence(foreign), sonames, major=major)
-    elif lacks_driver and not inspection.cuda:
+    elif lacks_driver and not inspection.own.keys() >= set(sonames):
         message = (
             f"{package} is built for CUDA {major}, which driver {driver_text(inspection.machine.driver)} cannot run."
         )
