@@ -136,6 +136,37 @@ LOGS = [
     ("runtime-lib-missing", "RuntimeError: Library libcublas.so.12 is not found or cannot be loaded"),
     ("ext-abi-mismatch", "ImportError: _C.so: undefined symbol: _ZTIN3c1011StorageImplE"),
     ("uvm-stuck", "CUDA initialization: CUDA unknown error - this may be due to an incorrectly set up environment"),
+    ("driver-mismatch", "E cuda_diagnostics.cc:313] kernel version 550.54.15 does not match DSO version 550.90.7"),
+    (
+        "shadowed-lib",
+        "Loaded runtime CuDNN library: 9.1.0 but source was compiled with: 9.3.0.\nDNN library initialization failed.",
+    ),
+    ("windows-dll", 'LoadLibrary failed with error 126 "" when trying to load "onnxruntime_providers_cuda.dll"'),
+    (
+        "build-tools",
+        "Error checking compiler version for c++: [Errno 2] No such file or directory: 'c++'\nRuntimeError: Error building extension 'ops'",
+    ),
+    ("not-cuda", "allocating 4096 MiB on device 0: cudaMalloc failed: out of memory"),
+    ("cpu-build", "RuntimeError: roi_pool is not compiled with GPU support"),
+    ("cpu-jaxlib", "WARNING: a CUDA-enabled jaxlib is not installed. Falling back to cpu."),
+    ("ort-provider", "UserWarning: Specified provider 'CUDAExecutionProvider' is not in available provider names."),
+    ("fabric-manager", "Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized"),
+    ("ptx-too-new", "CUDA error: the provided PTX was compiled with an unsupported toolchain."),
+    ("device-index", "RuntimeError: CUDA error: invalid device ordinal"),
+    ("cuda-fork", "RuntimeError: Cannot re-initialize CUDA in forked subprocess."),
+    ("build-needs-torch", "    ModuleNotFoundError: No module named 'torch'\n    [end of output]"),
+    ("cpu-torch", "Torch not compiled with CUDA enabled\nRuntimeError: Torch is not able to use GPU"),
+]
+HINTED = [
+    ("uvm-stuck", "RuntimeError: CUDA error: unknown error"),
+    ("gpu-unseen", "RuntimeError: Torch is not able to use GPU"),
+    ("cpu-build", "NotImplementedError: Could not run 'ops::pool' with arguments from the 'CUDA' backend."),
+    ("kernel-fault", "RuntimeError: CUDA error: an illegal memory access was encountered"),
+    ("library-call-failed", "RuntimeError: cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"),
+    ("gpu-busy", "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable"),
+    ("nccl-failed", "ncclSystemError: System call or external library call failed."),
+    ("toolkit-layout", "Could NOT find CUDAToolkit (missing: CUDA_CUDART)"),
+    ("ext-build-failed", "ImportError: /cache/torch_extensions/ops/ops.so: cannot open shared object file"),
 ]
 
 
@@ -172,6 +203,13 @@ def test_the_root_cause_comes_first_in_every_shape(cause, log):
         assert [finding.id for finding in found if finding.severity == "error"] == [cause], name
         assert found[0].id == cause and found[0].fix and found[0].evidence and not unsettled
         assert found[-1].severity == "harmless"
+
+
+@pytest.mark.parametrize(("cause", "log"), HINTED, ids=[cause for cause, _ in HINTED])
+def test_a_line_with_several_causes_says_so_in_every_shape(cause, log):
+    for name, shape in SHAPES.items():
+        found, _, unsettled = read(shape(f"{TENSORFLOW}\n{log}\n{LAUNCHER}"))
+        assert found[0].id == cause and found[0].message.startswith("Possibly") and unsettled, name
 
 
 GCC = "x.c:1:10: fatal error: {}: No such file or directory\ncompilation terminated."
