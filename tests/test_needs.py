@@ -54,6 +54,7 @@ def test_a_name_that_a_private_library_opens_later_is_supplied(user, packages, s
     assert works(user, engine) == [False]
     [finding] = errors(user, *TARGET)
     assert finding["id"] == fault and finding["message"].startswith("fast-speech ")
+    assert "select CUDA 11" not in user(*finding["command"][1:], "--dry-run", code=1).stdout
     user(*finding["command"][1:])
     assert works(user, engine) == [True, True] and errors(user, *TARGET) == []
     assert [os.path.basename(path)[:11] for path in server.downloads()] == ([fetched] if fetched else [])

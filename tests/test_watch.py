@@ -87,3 +87,41 @@ print(len(sizes), sum(sizes))
     output = plain("doctor", "-p", "env", "--", sys.executable, "-c", code, env={"TMPDIR": temporary}).stdout
     count, size = map(int, output.split()[:2])
     assert count == 1 and size <= loader_trace.LARGEST and not list(temporary.iterdir())
+
+
+def in_shell(user, script, **options):
+    """Run a bash script in which `doctor` stands for cudaenv's, on an empty prefix."""
+    (user.folder / "env").mkdir(exist_ok=True)
+    function = f'doctor() {{ {" ".join(CUDAENV)} doctor -p env {" ".join(TARGET)} "$@"; }}'
+    return user.run("bash", "-c", f"{function}; {script}", **options)
+
+
+@pytest.mark.parametrize(("script", "runs"), [("{} < data", 2), ("cat data | {}", 1)])
+def test_no_run_gets_less_input_than_the_first(user, script, runs):
+    user.run("cc", put(user.folder / "app.c", PROGRAM), "-o", "app")
+    put(user.folder / "data", "rows\n")
+    command = "doctor --fix -- sh -c 'cat > copy; echo >> runs; ./app libcublas.so.12'"
+    result = in_shell(user, script.format(command), code=2 - runs)
+    assert (user.folder / "copy").read_text() == "rows\n" and (user.folder / "runs").read_text() == "\n" * runs
+    assert ("run the command again" in result.stderr) == (runs == 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("doctor -- bash -c 'exec > >(sleep 2; cat); echo late' | grep -x late", "late\n"),
+        ("doctor -- yes | head -1", "y\n"),
+        ("doctor -- cat <(echo substituted) | head -1", "substituted\n"),
+        ("doctor -- sh -c 'echo 1; echo 2 >&2; echo 3' 2>&1 | head -3", "1\n2\n3\n"),
+    ],
+)
+def test_the_commands_streams_work_as_without_doctor(plain, script, expected):
+    assert in_shell(plain, script).stdout == expected
+
+
+def test_a_command_that_drops_the_library_path_is_told_so(user):
+    user.run("cc", put(user.folder / "app.c", PROGRAM.replace('"no backend"', "dlerror()")), "-o", "app")
+    user("add", "-p", "env", *TARGET, "--profile", "needed", "--with", "libcublas.so.12")
+    command = ["env", "-u", "LD_LIBRARY_PATH", "./app", "libcublas.so.12"]
+    [finding] = errors(user.json("doctor", "-p", "env", "--fix", "--", *command, code=1))
+    assert "drops that variable" in finding["message"] and finding["command"] is None

@@ -20,6 +20,7 @@ from cudaenv.system.secrets import hide
 
 if TYPE_CHECKING:
     from cudaenv.manage.install import Outcome
+    from cudaenv.system import watching
 
 
 MOST_RUNS = 5
@@ -28,6 +29,7 @@ MOST_RUNS = 5
 class Examined(NamedTuple):
     findings: list[Finding]
     status: int | None = None  # that of the user's command
+    input: watching.Input | None = None
 
 
 def main(arguments: Namespace, output: Output) -> int:
@@ -40,13 +42,16 @@ def main(arguments: Namespace, output: Output) -> int:
     if arguments.fix and any(finding.remedy is not None for finding in examined.findings):
         errors_before = {finding.id for finding in examined.findings if finding.severity == ERROR}
         inspection, examined, repairs = _repair_in_rounds(inspection, examined, arguments, output)
-        fixed = sorted(errors_before - {finding.id for finding in examined.findings})
+        if not examined.status:
+            fixed = sorted(errors_before - {finding.id for finding in examined.findings})
     found = examined.findings
     if error := next(filter(None, (done["optimizer"]["error"] for done in repairs)), None):
         found.insert(0, Finding(error["code"], ERROR, error["message"], [error["cause"]], error["hint"]))
     facts = summary.facts(inspection)
     if examined.status is not None:
-        facts["command"] = f"failed with status {examined.status}" if examined.status else "succeeded"
+        from cudaenv.doctor import watch
+
+        facts["command"] = watch.ending_of(examined.status)
     if arguments.deep:
         from cudaenv.doctor import deep
 
@@ -75,7 +80,7 @@ def main(arguments: Namespace, output: Output) -> int:
             f"Fixed: {', '.join(fixed)}. "
             if fixed
             else "Nothing was changed. "
-            if arguments.fix and not repairs
+            if arguments.fix and not repairs and not arguments.rest
             else ""
         )
         findings.show(
@@ -90,7 +95,9 @@ def _examine(inspection: Inspection, arguments: Namespace, output: Output) -> Ex
     if not arguments.rest:
         return Examined(found)
     from cudaenv.doctor import watch
+    from cudaenv.system import watching
 
+    given = watching.Input()
     watched = watch.run(inspection, arguments.rest, 2 if output.as_json or arguments.report else 1)
     if watched.was_interrupted:
         raise KeyboardInterrupt
@@ -99,7 +106,7 @@ def _examine(inspection: Inspection, arguments: Namespace, output: Output) -> Ex
     for finding in watched.findings:
         if not (covered >= set(finding.remedy.sonames) if finding.remedy else finding.id in kinds):
             found.append(finding)
-    return Examined(sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)), watched.status)
+    return Examined(sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)), watched.status, given)
 
 
 def _repair_in_rounds(
@@ -125,6 +132,9 @@ def _repair_in_rounds(
             done, inspection, found = fix.repair(journal, client, inspection, found, channel)
         repairs += done
         if not examined.status or arguments.dry_run:
+            return inspection, examined._replace(findings=found), repairs
+        if examined.input and not examined.input.rewind():
+            output.notice("cudaenv has repaired what it found. Its piped input is used up, so run the command again")
             return inspection, examined._replace(findings=found), repairs
         output.notice(
             f"cudaenv has repaired what it found, and runs the command again (run {number} of at most {MOST_RUNS})"

@@ -49,7 +49,7 @@ def when_repeated(outcome: Outcome) -> Outcome:
 
 
 def toolkit_lines(outcome: Outcome) -> list[str]:
-    source = f" from {outcome['source']}" if outcome["source"] else ", links only"
+    source = f" from {outcome['source']}" if outcome["source"] else "" if outcome["packages"] else ", links only"
     name, where = f"CUDA {outcome['version']} ({outcome['profile']}{source})", short(outcome["prefix"])
     sizes = f"{len(outcome['packages'])} packages, {human_size(outcome['download_bytes'])}"
     if outcome["dry_run"] and outcome["packages"]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from cudaenv.errors import CudaenvError
 from cudaenv.model import libraries
 from cudaenv.model.versions import numbers
 from cudaenv.probe.loader_trace import Trace
-from cudaenv.probe.resolution import Missing, Process
+from cudaenv.probe.resolution import PATH, Missing, Process
 from cudaenv.system import watching
 from cudaenv.system.secrets import redact_words
 
@@ -35,21 +36,30 @@ def run(inspection: Inspection, command: Sequence[str], output_to: int) -> Watch
         try:
             result = watching.run(command, {**inspection.environ, **trace.variables}, output_to, trace.collect)
         except OSError as error:
-            hint = "give a program that the env or PATH has, as in `cudaenv doctor -- python app.py`"
+            hint = (
+                "give an executable program, by its path or by a name on PATH, as in `cudaenv doctor -- python app.py`"
+            )
             raise CudaenvError("bad-command", f"cannot run {command[0]}: {error.strerror}", hint) from None
         trace.collect()
     has_failed = bool(result.status) and not result.was_interrupted
     logged = explain.explain(io.BytesIO(result.output))
     causes = [finding for finding in logged.findings if finding.severity == ERROR]
     # Programs try many libraries that they can do without, so one that is missing is a cause only of a fitting failure.
-    is_cause = has_failed and not logged.unsettled.startswith(explain.OTHER_ENDING)
+    is_misused = result.status == 2 and b"usage:" in result.output.lower()
+    is_cause = has_failed and not is_misused and not logged.unsettled.startswith(explain.OTHER_ENDING)
     findings = list(_missing(inspection, trace, result.output, is_cause, command))
     if has_failed:
         findings += [cause for cause in causes if not (findings and cause.id in explain.OF_MISSING_LIBRARIES)]
     if has_failed and not any(finding.severity == ERROR for finding in findings):
-        message = f"{os.path.basename(command[0])} failed with status {result.status}."
+        message = f"{os.path.basename(command[0])} {ending_of(result.status)}."
         findings.append(Finding("consumer-failed", ERROR, message, [logged.unsettled]))
     return Watched(result.status, result.was_interrupted, [found for found in findings if found.severity != HARMLESS])
+
+
+def ending_of(status: int) -> str:
+    if status < 0:
+        return f"was ended by a signal ({signal.strsignal(-status)})"
+    return f"failed with status {status}" if status else "succeeded"
 
 
 def _missing(
@@ -62,8 +72,13 @@ def _missing(
         is_wanted = soname and (
             name in trace.linked or name.encode() in output or not libraries.is_often_optional(soname)
         )
-        if is_wanted and not plain.find(name, None):
+        found = plain.find(name, None) if is_wanted else None
+        if is_wanted and not found:
             by_owner.setdefault(_owner(inspection, asker), []).append(Missing(soname, asker))
+        elif found and found.via == PATH and is_cause and f"{name}: cannot open".encode() in output:
+            message = f"{name} is on {PATH}, but the command replaces or drops that variable."
+            advice = f"in its script, keep the old value, as in {PATH}=/your/folder:${PATH}"
+            yield Finding("runtime-lib-missing", ERROR, message, [f"{name} is in {found.entry}"], advice)
     for owner, missing in by_owner.items():
         for finding in unmet(inspection, missing, owner, uses_torch=_uses_torch(inspection, owner)):
             if finding.remedy and is_cause:

@@ -52,7 +52,7 @@ def optimizer_wanted(snapshot: Snapshot, project: manifest.Manifest | None) -> o
 
 def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, with_optimizer: bool) -> Outcome:
     names_files = given["extras"] and all(name in libraries.known() for name in given["extras"])
-    if names_files and given["profile"] == "needed" and not given["requested"] and snapshot.env:
+    if names_files and given["profile"] == "needed" and not given["requested"]:
         return _add_files(journal, snapshot, client, given)
     project, settings = project_defaults(snapshot), named_target(snapshot)
     with_optimizer = with_optimizer and (project is None or project.desired["optimizer"])
@@ -153,7 +153,7 @@ def _add_other_major(
     """Supply libraries of another CUDA major beside the selected toolkit, which stays selected."""
     toolkit = requests.for_other_major(snapshot, client, channel, project_defaults(snapshot), sonames, major)
     minor = minor_of(toolkit)
-    desired = with_toolkit(snapshot, toolkit, {}) | {"selected": snapshot.state["selected"] or minor}
+    desired = with_toolkit(snapshot, toolkit, {}) | {"selected": snapshot.state["selected"]}
     project = selection.project_update(snapshot, [minor])
     return reconcile(journal, snapshot, client, desired, [minor], project, nvcc=Nvcc.IGNORE)
 

@@ -96,8 +96,8 @@ def _is_loadable(entry: str) -> bool:
 
 def _using_cuda(paths: list[Path]) -> Iterator[tuple[Path, Binary]]:
     known = libraries.known()
-    for path in paths:
-        with suppress(OSError, ValueError, LookupError, StopIteration, struct.error):  # absent, or not an ELF file
+    for path in filter(os.path.isfile, paths):
+        with suppress(OSError, ValueError, LookupError, StopIteration, struct.error):  # not an ELF file
             binary = Binary(str(path))
             is_cudas = libraries.soname_behind(binary.soname) in known or not known.keys().isdisjoint(binary.needed)
             if is_cudas or binary.has_device_code or links_torch(binary) or _composing_rule(path):

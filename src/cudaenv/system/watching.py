@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import fcntl
 import os
-import selectors
+import select
 import signal
+import stat
 import subprocess
 import termios
 import time
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 KEPT = 4 << 20  # bytes of output, from its start and again from its end
 TICK = 0.2
+LINGER = 1.0  # seconds to wait for output after the command has ended, as from a `tee` of its own
 
 
 class Run(NamedTuple):
@@ -26,20 +28,39 @@ class Run(NamedTuple):
 
 def run(command: Sequence[str], environ: Mapping[str, str], output_to: int, tick: Callable[[], None]) -> Run:
     """Run the command, with its standard output on the descriptor `output_to`. `tick` is called five times a second."""
-    channels = [(*_channel(target), target) for target in (output_to, 2)]
+    # One channel keeps the order of the lines, where both streams go to one place.
+    targets = [2] if os.path.sameopenfile(output_to, 2) else [output_to, 2]
+    readings, writings = zip(*map(_channel, targets), strict=True)
+    open_channels = dict(zip(readings, targets, strict=True))
     try:
         with _signals_passed_on() as (children, signals):
             try:
-                children.append(subprocess.Popen(command, env=environ, stdout=channels[0][1], stderr=channels[1][1]))
+                child = subprocess.Popen(command, env=environ, stdout=writings[0], stderr=writings[-1], close_fds=False)
+                children.append(child)
             finally:
-                for _, writing, _ in channels:
+                for writing in writings:
                     os.close(writing)
-            output = _relay(children[0], {reading: target for reading, _, target in channels}, tick)
-            status = children[0].wait()
-            return Run(status, output, bool(signals) or status == -signal.SIGINT)
+            output = _relay(child, open_channels, tick)
+            for reading, target in open_channels.items():  # something in the background still writes to these
+                subprocess.Popen(["cat"], stdin=reading, stdout=target, stderr=subprocess.DEVNULL)
+            return Run(child.returncode, output, bool(signals) or child.returncode == -signal.SIGINT)
     finally:
-        for reading, _, _ in channels:
+        for reading in open_channels:
             os.close(reading)
+
+
+class Input:
+    """Standard input, as it was before the command's first run."""
+
+    def __init__(self) -> None:
+        self._start = os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(os.fstat(0).st_mode) else None
+        self._is_piped = stat.S_ISFIFO(os.fstat(0).st_mode) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+
+    def rewind(self) -> bool:
+        """Return whether another run gets the same input."""
+        if self._start is not None:
+            os.lseek(0, self._start, os.SEEK_SET)
+        return not self._is_piped
 
 
 def _channel(target: int) -> tuple[int, int]:
@@ -74,28 +95,24 @@ def _signals_passed_on() -> Iterator[tuple[list[subprocess.Popen[bytes]], list[i
             signal.signal(number, handler)
 
 
-def _relay(child: subprocess.Popen[bytes], targets: dict[int, int], tick: Callable[[], None]) -> bytes:
-    """Pass the output on until the child has ended. What it left in the background is not waited for."""
+def _relay(child: subprocess.Popen[bytes], channels: dict[int, int], tick: Callable[[], None]) -> bytes:
+    """Pass the output on until the child has ended. A channel that ends is closed, and leaves `channels`."""
     kept, ticked, ended = bytearray(), time.monotonic(), 0.0
-    with selectors.DefaultSelector() as selector:
-        for reading in targets:
-            selector.register(reading, selectors.EVENT_READ)
-        while True:
-            ended = ended or (time.monotonic() if child.poll() is not None else 0.0)
-            ready = selector.select(0 if ended else TICK)
-            for key, _ in ready:
-                if data := _read(key.fd):
-                    kept += data
-                    _write(targets[key.fd], data)
-                else:
-                    selector.unregister(key.fd)
-            if len(kept) > 3 * KEPT:
-                del kept[KEPT:-KEPT]
-            if ended and (not ready or time.monotonic() > ended + 5 * TICK):
-                return bytes(kept)
-            if time.monotonic() > ticked + TICK:
-                tick()
-                ticked = time.monotonic()
+    while not ended or (channels and time.monotonic() < ended + LINGER):
+        for reading in select.select(list(channels), [], [], TICK if channels else TICK / 20)[0]:
+            data = _read(reading)
+            kept += data
+            if not (data and _write(channels[reading], data)):  # the child then learns that nobody reads
+                del channels[reading]
+                os.close(reading)
+        if len(kept) > 3 * KEPT:
+            del kept[KEPT:-KEPT]
+        if time.monotonic() > ticked + TICK:
+            tick()
+            ticked = time.monotonic()
+        if not ended and child.poll() is not None:
+            ended = time.monotonic()
+    return bytes(kept)
 
 
 def _read(descriptor: int) -> bytes:
@@ -104,6 +121,10 @@ def _read(descriptor: int) -> bytes:
     return b""
 
 
-def _write(descriptor: int, data: bytes) -> None:
-    with suppress(BrokenPipeError), open(descriptor, "wb", closefd=False) as stream:
-        stream.write(data)
+def _write(descriptor: int, data: bytes) -> bool:
+    try:
+        with open(descriptor, "wb", closefd=False) as stream:
+            stream.write(data)
+    except OSError:
+        return False
+    return True
