@@ -138,7 +138,7 @@ LOGS = [
     ("uvm-stuck", "CUDA initialization: CUDA unknown error - this may be due to an incorrectly set up environment"),
     ("driver-mismatch", "E cuda_diagnostics.cc:313] kernel version 550.54.15 does not match DSO version 550.90.7"),
     (
-        "shadowed-lib",
+        "cudnn-too-old",
         "Loaded runtime CuDNN library: 9.1.0 but source was compiled with: 9.3.0.\nDNN library initialization failed.",
     ),
     ("windows-dll", 'LoadLibrary failed with error 126 "" when trying to load "onnxruntime_providers_cuda.dll"'),
@@ -156,6 +156,14 @@ LOGS = [
     ("cuda-fork", "RuntimeError: Cannot re-initialize CUDA in forked subprocess."),
     ("build-needs-torch", "    ModuleNotFoundError: No module named 'torch'\n    [end of output]"),
     ("cpu-torch", "Torch not compiled with CUDA enabled\nRuntimeError: Torch is not able to use GPU"),
+    ("cpu-build", "RuntimeError: pairs.cc(12) not implemented for CPU ONLY build."),
+    (
+        "nvcc-missing",
+        "    out = check_output([root + \"/bin/nvcc\", \"-V\"])\nTypeError: unsupported operand type(s) for +: 'NoneType' and 'str'",
+    ),
+    ("container-runtime", "nvidia-container-cli: mount error: file creation failed"),
+    ("driver-not-loaded", "nvidia-container-cli: initialization error: nvml error: driver not loaded"),
+    ("not-cuda", "VAEDecode\nAllocation on device"),
 ]
 HINTED = [
     ("uvm-stuck", "RuntimeError: CUDA error: unknown error"),
@@ -167,6 +175,13 @@ HINTED = [
     ("nccl-failed", "ncclSystemError: System call or external library call failed."),
     ("toolkit-layout", "Could NOT find CUDAToolkit (missing: CUDA_CUDART)"),
     ("ext-build-failed", "ImportError: /cache/torch_extensions/ops/ops.so: cannot open shared object file"),
+    ("ext-missing", "ModuleNotFoundError: No module named 'scan_cuda'"),
+    ("ext-missing", "AttributeError: 'NoneType' object has no attribute 'scan_fwd'"),
+    ("gpu-unseen", "CudaSupportError: Call to cuInit results in CUDA_ERROR_OUT_OF_MEMORY (2)"),
+    ("nccl-shm", "failed (exitcode: -7) local_rank: 0"),
+    ("nccl-failed", "frame #1: c10d::ProcessGroupNCCL::ncclCommWatchdog()"),
+    ("no-kernel-image", "cuda execution failed with error 209"),
+    ("alloc-failed", "failed to alloc 1024 bytes unified memory"),
 ]
 
 
@@ -286,6 +301,9 @@ def test_noise_alone_is_harmless_and_more_is_asked_for():
         "KeyError: 'lora_rank'",
         f"ImportError: libGL.so.1: {ABSENT}",
         "the job was killed by me",
+        "ModuleNotFoundError: No module named 'sphinx_ext'",
+        "NameError: name 'use_cuda' is not defined",
+        "ImportError: DLL load failed while importing _sqlite3",
         "Installed CUDA version 12.2 does not match the version torch was compiled with 12.1 but since the APIs are compatible, accepting this combination",
         "BNB_CUDA_VERSION=121 environment variable detected",
     ],
