@@ -11,7 +11,7 @@ EXCEPTION = re.compile(rb"[ \t]*((?:\w+\.)*\w*(?:Error|Exception): .*)")
 OF_A_LAUNCHER = re.compile(rb"CalledProcessError|ChildFailedError|ProcessExitedException")
 MAY_BE_CUDAS = re.compile(
     r"(?i)cuda|cudnn|cublas|nccl|gpu|device|kernel|bitsandbytes|compil|build|\.so\b"
-    r"|NoneType|not defined|fp16|bf16|'Half'"  # what follows from a library that fell back to the CPU
+    r"|NoneType|not defined|fp16|bf16|'Half'|segmentation|abort"  # what follows from a library that fell back to the CPU
 )
 TRIES_PER_BLOCK = 50
 
