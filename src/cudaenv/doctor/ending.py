@@ -10,8 +10,8 @@ from cudaenv.doctor.logscan import LONGEST_LINE, Block
 EXCEPTION = re.compile(rb"[ \t]*((?:\w+\.)*\w*(?:Error|Exception): .*)")
 OF_A_LAUNCHER = re.compile(rb"CalledProcessError|ChildFailedError|ProcessExitedException")
 MAY_BE_CUDAS = re.compile(
-    r"(?i)cuda|cudnn|cublas|nccl|gpu|device|kernel|bitsandbytes|compil|build|\.so\b"
-    r"|NoneType|not defined|fp16|bf16|'Half'|segmentation|abort"  # what follows from a library that fell back to the CPU
+    r"(?i)cuda|cudnn|cublas|nccl|gpu|device|kernel|bitsandbytes|compil|build|\.so\b|segmentation|abort"
+    r"|NoneType|not defined|fp16|bf16|'Half'"  # what follows from a library that fell back to the CPU
 )
 TRIES_PER_BLOCK = 50
 

@@ -19,8 +19,8 @@ GAP = 200
 TRIES_PER_BLOCK = 100
 # A word that many signatures hold. One search for it spares theirs in a block without it.
 # Those that healthy logs print least come first.
-GATES = b"""_status_ _error_ cudaerror bitsandbytes symbol cudnn cublas nccl nvcc nvidia triton driver failed unable cannot
-compil module device memory support runtime cuda torch error found lib not nv gpu version""".split()
+GATES = b"""_status_ _error_ cudaerror bitsandbytes symbol cudnn cublas nccl nvcc nvidia triton driver failed
+unable cannot compil module device memory support runtime cuda torch error found lib not nv gpu version""".split()
 OF_MISSING_LIBRARIES = ("runtime-lib-missing", "wrong-cuda-major", "missing-dev-link")
 OTHER_ENDING = "No known CUDA fault is the cause. The run ended with an error of another kind: "
 UNKNOWN = (
