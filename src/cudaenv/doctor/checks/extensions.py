@@ -35,8 +35,10 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         for finding in sorted(_of_package(inspection, env, package), key=lambda found: found.severity != ERROR):
             first_of_each_kind.setdefault(finding.id, finding)
         # A build for another CUDA is one for another torch too, and replacing it ends all its other faults.
-        kinds = [kind for kind in ("wrong-cuda-major", "ext-abi-mismatch") if kind in first_of_each_kind][:1]
-        yield from (first_of_each_kind[kind] for kind in kinds or first_of_each_kind)
+        # For torch's companions, the command is about the release.
+        other_cuda, other_torch = map(first_of_each_kind.get, ("wrong-cuda-major", "ext-abi-mismatch"))
+        root = other_torch if other_torch and other_torch.command else other_cuda or other_torch
+        yield from [root] if root else first_of_each_kind.values()
     _defined.cache_clear()
 
 
