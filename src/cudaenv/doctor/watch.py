@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from cudaenv.doctor import explain
 from cudaenv.doctor.checks.libraries import unmet
-from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
+from cudaenv.doctor.finding import ERROR, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
 from cudaenv.model import libraries
@@ -53,7 +53,7 @@ def run(inspection: Inspection, command: Sequence[str], output_to: int) -> Watch
     if has_failed and not any(finding.severity == ERROR for finding in findings):
         message = f"{os.path.basename(command[0])} {ending_of(result.status)}."
         findings.append(Finding("consumer-failed", ERROR, message, [logged.unsettled]))
-    return Watched(result.status, result.was_interrupted, [found for found in findings if found.severity != HARMLESS])
+    return Watched(result.status, result.was_interrupted, findings)
 
 
 def ending_of(status: int) -> str:
