@@ -8,7 +8,7 @@ import pytest
 from tests.support import standins
 from tests.support.packages import library, put
 from tests.support.torch_layout import shared
-from tests.support.user import site
+from tests.support.user import CUDAENV, site
 
 TARGET = ("--gpu", "8.6", "--driver", "550.54")
 
@@ -159,3 +159,12 @@ def test_the_command_for_a_log_supplies_that_very_file(user, packages, server, s
 def test_supplying_a_file_does_not_shrink_the_toolkit(user, packages):
     user("add", "--no-optimizer")
     assert user.json("add", "--profile", "needed", "--with", "libcufft.so.11")["profile"] == "dev"
+
+
+def test_a_folder_that_cannot_be_read_is_passed_over(user, packages, program):
+    opener(packages / "speech/libengine.so", "libcufft.so.11")
+    (packages / "speech/private").mkdir(mode=0)
+    without_privilege = [program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"] * (os.getuid() == 0)
+    result = user.run(*without_privilege, *CUDAENV, "doctor", code=1)
+    (packages / "speech/private").rmdir()
+    assert "speech needs libcufft.so.11" in result.stdout

@@ -76,7 +76,8 @@ def _owners(site: Path) -> Iterator[tuple[str, Distribution | None, list[Path]]]
         yield name, distribution, [site / entry for entry in recorded if _is_loadable(entry)]
     for top in sorted(set(files.listdir(site)) - claimed):
         if not top.endswith("-info"):
-            entries = [f"{top}/{name}" for name, _ in files.walk(site / top)] if os.path.isdir(site / top) else [top]
+            walked = ((os.path.relpath(folder, site), names) for folder, _, names in os.walk(site / top))
+            entries = [top, *(f"{folder}/{name}" for folder, names in walked for name in names)]
             yield top.partition(".")[0], None, [site / entry for entry in entries if _is_loadable(entry)]
 
 
