@@ -166,6 +166,10 @@ LOGS = [
     ("not-cuda", "VAEDecode\nAllocation on device"),
 ]
 HINTED = [
+    (
+        "runtime-lib-missing",
+        "RuntimeError: Unable to load cuFFT. Is it installed?\na CUDA-enabled jaxlib is not installed",
+    ),
     ("uvm-stuck", "RuntimeError: CUDA error: unknown error"),
     ("gpu-unseen", "RuntimeError: Torch is not able to use GPU"),
     ("cpu-build", "NotImplementedError: Could not run 'ops::pool' with arguments from the 'CUDA' backend."),
@@ -214,7 +218,7 @@ def read(log):
 @pytest.mark.parametrize(("cause", "log"), LOGS, ids=[cause for cause, _ in LOGS])
 def test_the_root_cause_comes_first_in_every_shape(cause, log):
     for name, shape in SHAPES.items():
-        found, _, unsettled = read(shape(f"{TENSORFLOW}\n{log}\n{LAUNCHER}"))
+        found, _, unsettled, _ = read(shape(f"{TENSORFLOW}\n{log}\n{LAUNCHER}"))
         assert [finding.id for finding in found if finding.severity == "error"] == [cause], name
         assert found[0].id == cause and found[0].fix and found[0].evidence and not unsettled
         assert found[-1].severity == "harmless"
@@ -223,8 +227,48 @@ def test_the_root_cause_comes_first_in_every_shape(cause, log):
 @pytest.mark.parametrize(("cause", "log"), HINTED, ids=[cause for cause, _ in HINTED])
 def test_a_line_with_several_causes_says_so_in_every_shape(cause, log):
     for name, shape in SHAPES.items():
-        found, _, unsettled = read(shape(f"{TENSORFLOW}\n{log}\n{LAUNCHER}"))
+        found, _, unsettled, _ = read(shape(f"{TENSORFLOW}\n{log}\n{LAUNCHER}"))
         assert found[0].id == cause and found[0].message.startswith("Possibly") and unsettled, name
+
+
+IN_OWN_WORDS = [
+    ("gpu-unseen", "RuntimeError: This sampler requires a CUDA GPU."),
+    ("gpu-unseen", "level=INFO msg='no usable GPUs were discovered'"),
+    ("gpu-unseen", "RuntimeError: \"LayerNormKernelImpl\" not implemented for 'Half'"),
+    ("gpu-lacks-feature", "ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8.0."),
+    ("gpu-lost", "Unable to determine the device handle for GPU0: Unknown Error"),
+    ("no-kernel-image", "ValueError: Unknown CUDA arch (8.9) or GPU not supported"),
+    (
+        "attention-backend",
+        "NotImplementedError: No operator found for `memory_efficient_attention_forward` with inputs:",
+    ),
+    ("driver-part-missing", "Cannot load libnvcuvid.so.1"),
+    ("addon-lib-missing", f"ImportError: libnvinfer.so.8: {ABSENT}"),
+    ("cpu-build", "LightGBMError: CUDA Tree Learner was not enabled in this build."),
+    ("source-error", "ops.cu(41): error: no suitable conversion\nRuntimeError: Error compiling objects for extension"),
+    ("no-wheel", "ERROR: No matching distribution found for torch==2.0.1+cu118"),
+    ("package-missing", "ModuleNotFoundError: No module named 'flash_attn'"),
+    ("ext-build-failed", "ERROR: Failed building wheel for flash-attn"),
+    ("tensor-mismatch", "RuntimeError: Expected all tensors to be on the same device, but found cuda:0 and cpu!"),
+    ("tensorrt-engine", "Error Code 6: The engine plan file is not compatible with this version of TensorRT"),
+    ("library-call-failed", "CUSPARSE_STATUS_INSUFFICIENT_RESOURCES when calling `cusparseSpGEMM`"),
+    ("nvcc-missing", "Exception: please set CUDA_HOME, it was not found"),
+    ("cuda-call-failed", "RuntimeError: CUDA error: invalid resource handle"),
+    ("cuda-call-failed", "cuMemcpyDtoH failed: context is destroyed"),
+]
+
+
+@pytest.mark.parametrize(("cause", "log"), IN_OWN_WORDS, ids=[cause for cause, _ in IN_OWN_WORDS])
+def test_a_programs_own_words_give_a_possible_cause(cause, log):
+    for shape in (SHAPES[name] for name in ("plain", "crlf", "colour", "progress")):
+        found, _, unsettled, _ = read(shape(f"{TENSORFLOW}\n{log}\n{LAUNCHER}"))
+        assert found[0].id == cause and found[0].message.startswith("Possibly") and unsettled
+
+
+def test_loose_words_are_not_blamed_for_an_error_of_another_kind():
+    error = "AttributeError: 'NoneType' object has no attribute 'shape'"
+    explanation = read(f"CUDA is not available, so this will be slow\n{error}")
+    assert not explanation.findings and explanation.ended_otherwise and explanation.unsettled.endswith(error)
 
 
 GCC = "x.c:1:10: fatal error: {}: No such file or directory\ncompilation terminated."
@@ -288,7 +332,7 @@ def test_triton_needs_the_driver_and_not_its_stub():
 
 
 def test_noise_alone_is_harmless_and_more_is_asked_for():
-    found, _, unsettled = read(f"{TENSORFLOW}\n{LAUNCHER}")
+    found, _, unsettled, _ = read(f"{TENSORFLOW}\n{LAUNCHER}")
     assert {(finding.id, finding.severity) for finding in found} == {
         ("noise", "harmless")
     } and "More of it" in unsettled
@@ -299,6 +343,10 @@ def test_noise_alone_is_harmless_and_more_is_asked_for():
     [
         "",
         "KeyError: 'lora_rank'",
+        "KeyError: 'gpu_ids'",
+        "ERROR: No matching distribution found for gradio==9",
+        "Using CUDA device 0, no errors\nFileNotFoundError: no such model",
+        '    raise RuntimeError("CUDA is not available")',
         f"ImportError: libGL.so.1: {ABSENT}",
         "the job was killed by me",
         "ModuleNotFoundError: No module named 'sphinx_ext'",
@@ -309,17 +357,17 @@ def test_noise_alone_is_harmless_and_more_is_asked_for():
     ],
 )
 def test_other_trouble_is_not_blamed_on_cuda(log):
-    found, _, unsettled = read(log)
+    found, _, unsettled, _ = read(log)
     assert not [finding for finding in found if finding.severity != "harmless"] and unsettled.startswith("No known")
 
 
 def test_a_symptom_alone_is_not_taken_for_proof():
-    found, _, unsettled = read(NO_TABLE)
+    found, _, unsettled, _ = read(NO_TABLE)
     assert found[0].message.startswith("Possibly") and "CPU torch" in unsettled
 
 
 def test_versions_are_read_and_used():
-    found, versions, _ = read(
+    found, versions, *_ = read(
         f"INFO Torch 2.0.1+cu118\nCUDA SETUP: Highest compute capability among GPUs detected: 7.0\nFile {PACKAGES}/x.py\nnvcc: not found"
     )
     assert versions == {"torch": "2.0.1+cu118", "torch's CUDA": "11.8", "compute capability": "7.0", "Python": "3.10"}
@@ -349,6 +397,7 @@ def test_the_signatures_are_consistent():
     for fault in faults.values():
         assert set(fault.get("explains", [])) <= faults.keys()
         assert ("hints" in fault) <= ("settle" in fault), fault["id"]
+    assert [one["fault"] for one in recipes.load("wordings")["wording"] if "settle" not in faults[one["fault"]]] == []
 
 
 @settings(max_examples=150, deadline=None)
@@ -359,7 +408,7 @@ def test_the_signatures_are_consistent():
     )
 )
 def test_any_bytes_give_an_answer(pieces):
-    found, _, unsettled = read(b"".join(pieces))
+    found, _, unsettled, _ = read(b"".join(pieces))
     assert unsettled or found[0].severity == "error"
 
 
@@ -373,7 +422,7 @@ def test_any_bytes_give_an_answer(pieces):
 )
 def test_a_warning_that_the_run_survived_is_not_blamed_for_its_end(warning):
     error = "FileNotFoundError: [Errno 2] No such file or directory: 'captions.json'"
-    found, _, unsettled = read(f"{warning}\nepoch 1\nTraceback (most recent call last):\n{error}\n{LAUNCHER}")
+    found, _, unsettled, _ = read(f"{warning}\nepoch 1\nTraceback (most recent call last):\n{error}\n{LAUNCHER}")
     assert found[0].severity == "warning" and unsettled.endswith(error)
     assert read(f"{warning}\nRuntimeError: no CUDA device").findings[0].severity == "error"
 
@@ -387,5 +436,5 @@ def test_a_warning_that_the_run_survived_is_not_blamed_for_its_end(warning):
     ],
 )
 def test_the_package_is_named_and_a_line_with_several_causes_is_unsettled(log, package, is_settled):
-    found, _, unsettled = read(log)
+    found, _, unsettled, _ = read(log)
     assert found[0].message.endswith(f"The package is {package}.") and is_settled == (not unsettled)

@@ -18,7 +18,7 @@ def show(error: BuildError, output: Output) -> int:
     with suppress(OSError), error.log.open("rb") as stream:  # the log holds no secrets
         found = explain.explain(stream).findings
     # torch warns of a missing GPU in every such build, which needs none.
-    found = [finding for finding in found if finding.severity != HARMLESS and finding.id != "no-gpu-here"]
+    found = [one for one in found if one.severity != HARMLESS and one.id not in ("no-gpu-here", "gpu-unseen")]
     if output.as_json:
         fields = {key: hide(value) for key, value in error.as_dict().items()}
         output.answer({"error": {**fields, "log": str(error.log)}, "findings": [one.as_dict() for one in found]})

@@ -19,7 +19,7 @@ def main(arguments: Namespace, output: Output) -> int:
     try:
         source = nullcontext(sys.stdin.buffer) if arguments.log == "-" else open(arguments.log, "rb")  # noqa: SIM115
         with source as stream, output.step("Reading the log") if sys.stderr.isatty() else nullcontext():
-            found, versions, unsettled = explain.explain(stream)
+            found, versions, unsettled, _ = explain.explain(stream)
     except OSError as error:
         hint = "name the file that holds the run's output, or pipe that in"
         raise CudaenvError("bad-log", f"cannot read {arguments.log}: {error.strerror}", hint) from None

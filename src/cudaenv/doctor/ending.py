@@ -10,9 +10,11 @@ from cudaenv.doctor.logscan import LONGEST_LINE, Block
 EXCEPTION = re.compile(rb"[ \t]*((?:\w+\.)*\w*(?:Error|Exception): .*)")
 OF_A_LAUNCHER = re.compile(rb"CalledProcessError|ChildFailedError|ProcessExitedException")
 MAY_BE_CUDAS = re.compile(
-    r"(?i)cuda|cudnn|cublas|nccl|gpu|device|kernel|bitsandbytes|compil|build|\.so\b|segmentation|abort"
-    r"|NoneType|not defined|fp16|bf16|'Half'"  # what follows from a library that fell back to the CPU
+    r"(?i)cuda|cudnn|cublas|nccl|nvcc|\bgpus?\b|\bdevices?\b|kernel|bitsandbytes|compil|build|\.(so|dll)\b|segmentation|abort"
+    # What follows from a library that fell back to the CPU, or did not load:
+    r"|'NoneType' object (is not callable|has no attribute '(c[a-z0-9]+_|\w*[fb]wd|split))|not defined|fp16|bf16|'Half'"
 )
+NEVER_CUDAS = re.compile(r"KeyError|No space left on device|unexpected keyword argument|unrecognized arguments")
 TRIES_PER_BLOCK = 50
 
 
@@ -21,11 +23,15 @@ class Ending(NamedTuple):
     line: str
     has_traceback: bool
 
+    @property
+    def may_be_cudas(self) -> bool:
+        return bool(MAY_BE_CUDAS.search(self.line)) and not NEVER_CUDAS.search(self.line)
+
     def came_after(self, position: int, evidence: str) -> bool:
         """Return whether the run went on from a complaint, to this error of another kind."""
         is_error = not self.has_traceback or re.search(r"(Error|Exception|error|fatal) *:", evidence)
         is_fatal = is_error and "warn" not in evidence.lower()
-        return position < self.position and not is_fatal and not MAY_BE_CUDAS.search(self.line)
+        return position < self.position and not is_fatal and not self.may_be_cudas
 
 
 def last_in(block: Block) -> Ending | None:

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-from cudaenv.doctor import ending, logscan, missing_files
-from cudaenv.doctor.ending import Ending
+from cudaenv.doctor import missing_files, signatures, wordings
 from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
-from cudaenv.doctor.logscan import Block, squash
+from cudaenv.doctor.signatures import Hit
 from cudaenv.model import libraries, recipes
-from cudaenv.model.parts import Part
 from cudaenv.model.versions import dotted, parse_cuda
 
-GAP = 200
-TRIES_PER_BLOCK = 100
-# A word that many signatures hold. One search for it spares theirs in a block without it.
-# Those that healthy logs print least come first.
-GATES = b"""_status_ _error_ cudaerror bitsandbytes symbol cudnn cublas nccl nvcc nvidia triton driver failed
-unable cannot compil module device memory support runtime cuda torch error found lib not nv gpu version""".split()
 OF_MISSING_LIBRARIES = ("runtime-lib-missing", "wrong-cuda-major", "missing-dev-link")
+AFTERMATH = "ext-build-failed"
 OTHER_ENDING = "No known CUDA fault is the cause. The run ended with an error of another kind: "
 UNKNOWN = (
     "No known CUDA fault is in this log. More of it, from the start of the run, may show one; "
@@ -29,85 +21,11 @@ UNKNOWN = (
 )
 
 
-class Hit(NamedTuple):
-    position: int
-    evidence: str
-    proof: bool
-    beside: list[str]
-    part: Part | None = None  # the one that holds a missing header or library
-    package: str = ""  # the one that alone prints this text
-
-
 class Explanation(NamedTuple):
     findings: list[Finding]
     versions: dict[str, str]
     unsettled: str  # what would settle the cause, if the log does not
-
-
-class Sign:
-    def __init__(self, entry: str | dict[str, Any]) -> None:
-        self.rule: dict[str, Any] = {"text": entry} if isinstance(entry, str) else entry
-        pieces = [squash(piece) for piece in self.rule["text"].split("*")]
-        self.longest = max(pieces, key=len)
-        self.gate = next((gate for gate in GATES if gate in self.longest), b"")
-        self.pattern = re.compile((b".{0,%d}?" % GAP).join(map(re.escape, pieces)))
-
-    def places(self, block: Block) -> Iterator[tuple[int, int]]:
-        start = block.squashed.find(self.longest)
-        matches = self.pattern.finditer(block.squashed, max(start - 3 * GAP, 0)) if start >= 0 else iter(())
-        return (match.span() for match in islice(matches, TRIES_PER_BLOCK))
-
-    def first(self, block: Block) -> tuple[int, str] | None:
-        for start, end in self.places(block):
-            shown = block.lines(start, end)
-            # Patterns see the lines as printed, and also the squashed text, where a wrap cannot get in their way.
-            forms = (shown, block.squashed[max(start - 80, 0) : end + 8].decode())
-            if "line" in self.rule and not any(re.search(self.rule["line"], form, re.IGNORECASE) for form in forms):
-                continue
-            wider = (shown, block.squashed[max(start - 50, 0) : end + 60].decode())
-            if not any(
-                re.search(self.rule.get("unless", "$^").replace(" ", " ?"), form, re.IGNORECASE) for form in wider
-            ):
-                return block.offset + start, shown[: logscan.LONGEST_LINE]
-        return None
-
-    def value(self, block: Block) -> str:
-        for shown in (block.lines(start, end) for start, end in self.places(block)):
-            match = re.search(self.rule["pattern"], shown, re.IGNORECASE)
-            if match and not re.search(self.rule.get("unless", "$^"), shown):
-                return match[1]
-        return ""
-
-
-def _scan(stream: BinaryIO) -> tuple[dict[str, list[Hit]], dict[str, str], Ending | None]:
-    """Return the first match of each signature, by fault id or noise message; the versions; and the last error."""
-    data = recipes.load("faults")
-    waiting = [
-        (entry.get("id", entry["message"]), Sign(sign), kind == "signs")
-        for entry in (*data["fault"], *data["noise"])
-        for kind in ("signs", "hints")
-        for sign in entry.get(kind, [])
-    ]
-    readers = list(map(Sign, data["version"]))
-    hits: dict[str, list[Hit]] = {}
-    versions: dict[str, str] = {}
-    seen: set[str] = set()
-    last = None
-    for block in logscan.blocks(stream):
-        last = ending.last_in(block) or last
-        passable = {b"", *(gate for gate in GATES if gate in block.squashed)}
-        for item in list(waiting):
-            key, sign, proof = item
-            if sign.gate in passable and (found := sign.first(block)):
-                hit = Hit(*found, proof, sign.rule.get("beside", []), package=sign.rule.get("package", ""))
-                hits.setdefault(key, []).append(hit)
-                waiting.remove(item)
-        for missing in missing_files.find(block, seen):
-            hits.setdefault(missing.fault, []).append(Hit(missing.position, missing.evidence, True, [], missing.part))
-        for reader in readers:
-            if reader.rule["name"] not in versions and reader.gate in passable and (value := reader.value(block)):
-                versions[reader.rule["name"]] = value
-    return hits, versions, last
+    ended_otherwise: bool  # with an error that has nothing to do with CUDA
 
 
 def _torch_cuda(versions: dict[str, str]) -> str:
@@ -158,11 +76,11 @@ def _sort_by_major(hits: dict[str, list[Hit]], cuda: str) -> None:
 
 def explain(stream: BinaryIO) -> Explanation:
     data = recipes.load("faults")
-    hits, versions, last = _scan(stream)
+    hits, versions, last, tail = signatures.scan(stream)
     if cuda := _torch_cuda(versions):
         versions["torch's CUDA"] = cuda
     _sort_by_major(hits, cuda)
-    hits = {key: [hit for hit in found if not hit.beside or hits.keys() & hit.beside] for key, found in hits.items()}
+    hits = {key: [hit for hit in found if hit.counts_among(set(hits))] for key, found in hits.items()}
     faults = {fault["id"]: fault for fault in data["fault"] if hits.get(fault["id"])}
     proven = [key for key in faults if any(hit.proof for hit in hits[key])]
 
@@ -186,6 +104,12 @@ def explain(stream: BinaryIO) -> Explanation:
 
     survived = list(filter(was_survived, roots))
     roots = [key for key in roots if key not in survived]
+    ended_otherwise = not roots and last is not None and not last.may_be_cudas
+    if (guess := wordings.guess(tail, last)) and guess.fault not in faults:
+        fault = next(fault for fault in data["fault"] if fault["id"] == guess.fault)
+        if not roots or (roots == [AFTERMATH] and AFTERMATH in fault.get("explains", [])):
+            faults[guess.fault], hits[guess.fault] = fault, [Hit(0, guess.line, False)]
+            roots, ended_otherwise = [guess.fault, *roots], False
     findings = [
         _finding(faults[key], hits[key], ERROR if key in proven or key == roots[0] else WARNING, evidence(key), cuda)
         for key in roots
@@ -201,5 +125,5 @@ def explain(stream: BinaryIO) -> Explanation:
     unsettled = UNKNOWN if not roots else "" if roots[0] in proven else faults[roots[0]]["settle"]
     if last and not roots:
         unknown = "No known CUDA fault ended this run. Its last error is: "
-        unsettled = (unknown if ending.MAY_BE_CUDAS.search(last.line) else OTHER_ENDING) + last.line
-    return Explanation(findings, versions, unsettled)
+        unsettled = (OTHER_ENDING if ended_otherwise else unknown) + last.line
+    return Explanation(findings, versions, unsettled, ended_otherwise)

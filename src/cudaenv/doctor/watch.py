@@ -46,7 +46,7 @@ def run(inspection: Inspection, command: Sequence[str], output_to: int) -> Watch
     causes = [finding for finding in logged.findings if finding.severity == ERROR]
     # Programs try many libraries that they can do without, so one that is missing is a cause only of a fitting failure.
     is_misused = result.status == 2 and b"usage:" in result.output.lower()
-    is_cause = has_failed and not is_misused and not logged.unsettled.startswith(explain.OTHER_ENDING)
+    is_cause = has_failed and not is_misused and not logged.ended_otherwise
     findings = list(_missing(inspection, trace, result.output, is_cause, command))
     if has_failed:
         findings += [cause for cause in causes if not (findings and cause.id in explain.OF_MISSING_LIBRARIES)]

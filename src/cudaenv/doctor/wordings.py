@@ -1,0 +1,41 @@
+"""A possible cause for a log that no signature explains, by the patterns in `recipes/wordings.toml`."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from cudaenv.doctor import signatures
+from cudaenv.doctor.ending import Ending
+from cudaenv.doctor.logscan import BORDERS, LONGEST_LINE
+from cudaenv.model import recipes
+
+MOST_LINES = 300
+# A traceback's frames, and statements that it or a report quotes.
+CODE = re.compile(r'File "|(raise|if|elif|assert|return|def|import|from|print|with)\b|[\w.]+ = |#')
+
+
+class Guess(NamedTuple):
+    fault: str
+    line: str
+
+
+def guess(tail: bytes, last: Ending | None) -> Guess | None:
+    """Try the last error and what follows it. Try earlier lines only if that error could come from them."""
+    texts = (line[:LONGEST_LINE].strip(BORDERS + " \t") for line in tail.decode(errors="replace").splitlines())
+    lines = [text for text in texts if text and not CODE.match(text)][-MOST_LINES:]
+    if last is None:
+        return _first(lines)
+    places = [number for number, line in enumerate(lines) if line[:80] == last.line[:80]]
+    after = lines[places[-1] + 1 :] if places else []
+    return _first([last.line]) or _first(after) or (_first(lines) if last.may_be_cudas else None)
+
+
+def _first(lines: list[str]) -> Guess | None:
+    data = recipes.load("wordings")
+    for wording in data["wording"]:
+        pattern = re.sub(r"\{([a-z]+)\}", lambda word: data["words"][word[1]], "|".join(wording["patterns"]))
+        for line in filter(re.compile(pattern, re.IGNORECASE).search, lines):
+            if not re.search(wording.get("unless", "$^"), line, re.IGNORECASE) and not signatures.is_noise(line):
+                return Guess(wording["fault"], line)
+    return None
