@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING
 
 from cudaenv import __version__
 from cudaenv.cli import findings, outcome
 from cudaenv.cli.output import Output
 from cudaenv.cli.selected import recovered_prefix
-from cudaenv.doctor import checks, summary
-from cudaenv.doctor.finding import ERROR, SEVERITIES, Finding, Remedy
+from cudaenv.doctor import rounds, summary
+from cudaenv.doctor.finding import ERROR, SEVERITIES, Finding
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
 from cudaenv.model.desired import parse_channel
@@ -20,16 +21,6 @@ from cudaenv.system.secrets import hide
 
 if TYPE_CHECKING:
     from cudaenv.manage.install import Outcome
-    from cudaenv.system import watching
-
-
-MOST_RUNS = 5
-
-
-class Examined(NamedTuple):
-    findings: list[Finding]
-    status: int | None = None  # that of the user's command
-    input: watching.Input | None = None
 
 
 def main(arguments: Namespace, output: Output) -> int:
@@ -37,11 +28,15 @@ def main(arguments: Namespace, output: Output) -> int:
     if not prefix.path.is_dir():
         raise CudaenvError("bad-prefix", f"{prefix} is not a folder", "give --prefix the env's folder")
     inspection = Inspection(Snapshot(prefix, arguments.gpu, arguments.driver))
-    examined, fixed = _examine(inspection, arguments, output), []
+    command = rounds.Command(arguments.rest, 2 if output.as_json or arguments.report else 1)
+    examined, fixed = rounds.examine(inspection, command), []
     repairs: list[Outcome] = []
     if arguments.fix and any(finding.remedy is not None for finding in examined.findings):
         errors_before = {finding.id for finding in examined.findings if finding.severity == ERROR}
-        inspection, examined, repairs = _repair_in_rounds(inspection, examined, arguments, output)
+        from cudaenv.cli import changing
+
+        opened, channel = partial(changing.opened, prefix, arguments), parse_channel(arguments.channel)
+        inspection, examined, repairs = rounds.repair(inspection, examined, command, opened, channel, output.notice)
         if not examined.status:
             fixed = sorted(errors_before - {finding.id for finding in examined.findings})
     found = examined.findings
@@ -87,60 +82,6 @@ def main(arguments: Namespace, output: Output) -> int:
             output, facts, found, closing + (f"{errors} error{'s' * (errors > 1)}." if errors else "No errors.")
         )
     return 1 if errors or examined.status else 0
-
-
-def _examine(inspection: Inspection, arguments: Namespace, output: Output) -> Examined:
-    """Run the checks, and the user's command if there is one."""
-    found = checks.run(inspection)
-    if not arguments.rest:
-        return Examined(found)
-    from cudaenv.doctor import watch
-    from cudaenv.system import watching
-
-    given = watching.Input()
-    watched = watch.run(inspection, arguments.rest, 2 if output.as_json or arguments.report else 1)
-    if watched.was_interrupted:
-        raise KeyboardInterrupt
-    covered = {soname for finding in found if finding.remedy for soname in finding.remedy.sonames}
-    kinds = {finding.id for finding in found if finding.severity == ERROR}
-    for finding in watched.findings:
-        if not (covered >= set(finding.remedy.sonames) if finding.remedy else finding.id in kinds):
-            found.append(finding)
-    return Examined(sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)), watched.status, given)
-
-
-def _repair_in_rounds(
-    inspection: Inspection, examined: Examined, arguments: Namespace, output: Output
-) -> tuple[Inspection, Examined, list[Outcome]]:
-    """Repair. A command that failed is run again after each repair, since it may then get to the next library."""
-    from cudaenv.cli import changing
-    from cudaenv.doctor import fix
-
-    channel = parse_channel(arguments.channel)
-    tried: set[Remedy | None] = {None}
-    repairs: list[Outcome] = []
-    for number in range(2, MOST_RUNS + 1):
-        found = examined.findings
-        remedies = {finding.remedy for finding in found}
-        if remedies <= tried:
-            break
-        tried |= remedies
-        with changing.opened(inspection.prefix, arguments) as (journal, snapshot, client):
-            if snapshot.state != inspection.state:  # another command came first
-                inspection = Inspection(snapshot)
-                found = found if examined.status else checks.run(inspection)
-            done, inspection, found = fix.repair(journal, client, inspection, found, channel)
-        repairs += done
-        if not examined.status or arguments.dry_run:
-            return inspection, examined._replace(findings=found), repairs
-        if examined.input and not examined.input.rewind():
-            output.notice("cudaenv has repaired what it found. Its piped input is used up, so run the command again")
-            return inspection, examined._replace(findings=found), repairs
-        output.notice(
-            f"cudaenv has repaired what it found, and runs the command again (run {number} of at most {MOST_RUNS})"
-        )
-        examined = _examine(inspection, arguments, output)
-    return inspection, examined, repairs
 
 
 def _for_display(finding: Finding, arguments: Namespace) -> Finding:
