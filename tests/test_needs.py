@@ -2,12 +2,13 @@
 
 import os
 import shlex
+from pathlib import Path
 
 import pytest
 
 from tests.support import standins
-from tests.support.packages import library, put
-from tests.support.torch_layout import shared
+from tests.support.packages import archive, channel, library, put, record
+from tests.support.torch_layout import RUNPATH, shared
 from tests.support.user import CUDAENV, site
 
 TARGET = ("--gpu", "8.6", "--driver", "550.54")
@@ -140,7 +141,7 @@ def test_a_plugin_that_composes_names_gets_its_majors_libraries_and_no_foreign_p
     (packages / "torch/lib/libtorch_cuda.so").unlink()
     plugin = shared(packages / "jax_cuda12_plugin/_versions.so", "", "-Wl,-rpath,$ORIGIN/../nvidia/cusparse/lib")
     own(packages, "jax_cuda12_plugin", [plugin])
-    [finding] = errors(user, *TARGET)
+    finding = errors(user, *TARGET)[0]
     assert finding["message"].startswith("jax-cuda12-plugin needs libcudart.so.12")
     env = {"LD_LIBRARY_PATH": shared(tmp_path / "older/libnvJitLink.so.12").parent}
     assert "shadowed-lib" in user.findings(*TARGET, env=env)
@@ -154,6 +155,97 @@ def test_the_command_for_a_log_supplies_that_very_file(user, packages, server, s
     assert finding["fix"] == f"cudaenv add --profile needed --with {soname}" and works(user, engine) == [False]
     user(*finding["command"][1:])
     assert works(user, engine) == [True, True] and len(server.downloads()) == count
+
+
+def test_two_cudnn_majors_that_are_both_absent_are_both_supplied(user, editable):
+    entries = [record("cudnn", version, ["cuda-version >=12,<13"]) for version in ("8.9.7", "9.1.0")]
+    channel(editable.root / "conda-forge", [(entry, archive(entry, cudnn_files(entry))) for entry in entries], True)
+    root = site(user.venv())
+    old, new = (opener(user.folder / f"lib{major}.so", f"libcudnn.so.{major}") for major in (8, 9))
+    for major in (8, 9):
+        shared(root / f"speech{major}/libengine.so", "", shared(user.folder / f"sdk/libcudnn.so.{major}"))
+    user("add", "12.4", "--profile", "runtime")
+    assert works(user, old) == works(user, new) == [False, False]
+    user("doctor", "--fix", *TARGET)
+    assert works(user, old) == works(user, new) == [True, True]
+    assert (user.folder / "venv/opt/cudaenv/current/version").read_text() == "12.4\n"
+
+
+def cudnn_files(entry):
+    soname = f"libcudnn.so.{entry['version'][0]}"
+    return {f"lib/{soname}": library(soname)}
+
+
+def tensorflow(root, cuda="12.4", runpath="$ORIGIN"):
+    put(root / "tensorflow/__init__.py", "")
+    info = f"info = OrderedDict([('cuda_version', '{cuda}'), ('cudnn_version', '9')])"
+    put(root / "tensorflow/python/platform/build_info.py", info)
+    shared(root / "tensorflow/libtensorflow_framework.so.2", "", RUNPATH + runpath)
+    for name in ("cudart.so.12", "cublas.so.12", "cufft.so.11", "curand.so.10", "cusolver.so.11", "cusparse.so.12"):
+        shared(root / f"nvidia/all/lib/lib{name}")
+    shared(root / "nvidia/all/lib/libcudnn.so.9"), shared(root / "nvidia/all/lib/libcupti.so.12")
+
+
+def system_ptxas(user, release):
+    ptxas = put(user.folder / "system/bin/ptxas", f"#!/bin/sh\necho release {release}, V\n")
+    user.env["PATH"] = f"{ptxas.parent}:{user.env['PATH']}"
+
+
+def test_tensorflow_needs_a_way_to_the_wheels_that_it_has(user):
+    root = site(user.venv())
+    put(root / "nvidia/cuda_nvcc/bin/ptxas", ""), put(root / "nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc", "")
+    tensorflow(root, runpath="$ORIGIN/../nvidia/all/lib")
+    assert user.findings(*TARGET) == []
+    tensorflow(root)
+    assert user.findings(*TARGET) == ["runtime-lib-missing"]
+
+
+@pytest.mark.parametrize("words", [("doctor", "--fix"), ("add", "--profile", "needed")])
+def test_xla_gets_a_ptxas_and_libdevice_that_fit(user, words):
+    prefix = user.venv("my env")
+    tensorflow(site(prefix), runpath="$ORIGIN/../nvidia/all/lib")
+    system_ptxas(user, "13.0")
+    assert user.findings("-p", prefix, *TARGET) == ["nvcc-missing"]
+    user(*words, "-p", prefix, *TARGET)
+    assert user.findings("-p", prefix) == [] == user.findings("-p", prefix, severity="warning")
+
+    def flags(**env):
+        code = "import os, tensorflow; print(os.environ['XLA_FLAGS'])"
+        return shlex.split(user.run(prefix / "bin/python", "-c", code, env=env).stdout)
+
+    own, given = flags(XLA_FLAGS="--xla_dump_to=x")
+    folder = Path(given.removeprefix("--xla_gpu_cuda_data_dir="))
+    assert own == "--xla_dump_to=x" and (folder / "nvvm/libdevice/libdevice.10.bc").exists()
+    assert "release 12.4" in user.run(folder / "bin/ptxas").stdout
+    assert flags(XLA_FLAGS="--xla_gpu_cuda_data_dir=/mine") == ["--xla_gpu_cuda_data_dir=/mine"]
+
+
+def test_a_chosen_minor_that_the_channel_lacks_gives_way_to_a_neighbour(user):
+    tensorflow(site(user.venv()), "12.5")
+    assert user.error("add", "12.5", "--channel", "conda-forge")["code"] == "unavailable"
+    assert user.json("add", "--channel", "conda-forge")["cuda"] == "12.9"
+
+
+def test_the_lower_limit_in_a_plugins_metadata_counts(user):
+    own(site(user.venv()), "jax_cuda12_plugin", [], requires=['nvidia-cuda-nvcc-cu12>=12.6.85; extra == "with-cuda"'])
+    assert (
+        user.json("add", "--dry-run", "--channel", "conda-forge", "--gpu", "8.6", "--driver", "530.30")["cuda"]
+        == "12.9"
+    )
+
+
+@pytest.mark.parametrize(("release", "expected"), [("0.16.4", ["nvcc-missing"]), ("0.14.0", [])])
+def test_a_deepspeed_that_runs_nvcc_at_import_needs_one(user, packages, release, expected):
+    standins.distribution(user.folder / "venv", "deepspeed", release)
+    assert user.findings(*TARGET, env={"CUDA_HOME": user.folder}) == expected
+
+
+def test_a_library_that_was_cut_short_names_its_distribution(user, packages):
+    path = packages / "nvidia/cusparse/lib/libcusparse.so.12"
+    own(packages, "nvidia_cusparse_cu12", [path], "12.3")
+    os.truncate(path, 3000)
+    [finding] = errors(user)
+    assert finding["id"] == "file-damaged" and "nvidia-cusparse-cu12 12.3" in finding["message"]
 
 
 def test_supplying_a_file_does_not_shrink_the_toolkit(user, packages):

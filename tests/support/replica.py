@@ -44,6 +44,7 @@ def payload(entry, minor, split_layout):
         files.update(
             {"bin/nvcc": NVCC % minor.encode(), "bin/zstd": b"#!/bin/sh\n", "nvvm/libdevice/libdevice.10.bc": b""}
         )
+        files["bin/ptxas"] = NVCC % minor.encode()
     if name == "cuda-cudart-dev":
         files[f"{include}/cuda_runtime.h"] = b"\n"
     holders = [name]

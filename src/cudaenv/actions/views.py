@@ -11,11 +11,15 @@ from cudaenv.activation.view import Entries
 from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace
 from cudaenv.model import ownership
-from cudaenv.model.desired import Desired
+from cudaenv.model.desired import Desired, Toolkit
 from cudaenv.model.versions import numbers, parse_capabilities
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import host_compiler
 from cudaenv.toolkit.resolve import has_nvcc
+
+
+def _is_only_cudnn(toolkit: Toolkit) -> bool:
+    return [spec.partition("=")[0] for spec in toolkit["needed"]] == ["cudnn"] and not toolkit["source"]
 
 
 def wanted_views(snapshot: Snapshot, desired: Desired) -> dict[str, Entries]:
@@ -26,7 +30,12 @@ def wanted_views(snapshot: Snapshot, desired: Desired) -> dict[str, Entries]:
     views = {}
     for minor, toolkit in desired["toolkits"].items():
         host = host_compiler.choose(snapshot, toolkit) if has_nvcc(toolkit["packages"]) else None
-        others = [other for other in needed if numbers(other)[0] != numbers(minor)[0]]
+        # Of the same major, only a toolkit that is there for a second cuDNN.
+        others = [
+            other
+            for other in needed
+            if numbers(other)[0] != numbers(minor)[0] or (other != minor and _is_only_cudnn(desired["toolkits"][other]))
+        ]
         views[minor] = view.entries(snapshot.prefix, minor, own, alias, host, gpus, others)
     return views
 

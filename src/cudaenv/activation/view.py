@@ -33,7 +33,7 @@ def entries(
 ) -> Entries:
     """Return what the view should hold. `host` is nvcc's compiler, and `gpus` are the remembered ones.
 
-    `other_majors` are the toolkits that hold libraries for packages of another CUDA major.
+    `other_majors` are the toolkits that hold libraries for packages of another CUDA or cuDNN major.
     """
     toolkit = prefix.toolkit(minor)
     others = copies.merge([links.toolkit_libraries(prefix.toolkit(other), 0) for other in other_majors])

@@ -28,10 +28,13 @@ def main(arguments: Namespace, output: Output) -> int:
     with changing.opened(prefix, arguments) as (journal, snapshot, client):
         if not snapshot.state["toolkits"] and arguments.profile != "needed":
             client.warm_up()  # libmamba loads while the planners do
-        from cudaenv.manage import add
+        from cudaenv.manage import add, supply
 
         read = stamp.inputs(snapshot, names_minor=len(version) > 1)
-        done = add.add(journal, snapshot, client, given, with_optimizer=not arguments.no_optimizer)
+        if supply.names_only_files(given):
+            done = supply.add_files(journal, snapshot, client, given)
+        else:
+            done = add.add(journal, snapshot, client, given, with_optimizer=not arguments.no_optimizer)
         if not arguments.dry_run and not outcome.error_of(done):
             journal.commit()
             after = snapshot.renewed() if done["optimizer"]["steps"] else snapshot

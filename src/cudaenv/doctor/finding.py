@@ -16,6 +16,7 @@ class Remedy(NamedTuple):
     sonames: tuple[str, ...] = ()
     optimizer: bool = False
     major: int = 0  # the CUDA that the sonames are for, if that is known
+    parts: tuple[str, ...] = ()  # of the selected toolkit, as `--with` names them
 
 
 class Finding(NamedTuple):

@@ -8,7 +8,7 @@ from cudaenv.doctor.finding import ERROR, Finding, Remedy
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
-from cudaenv.manage import add
+from cudaenv.manage import supply
 from cudaenv.manage.install import Outcome
 from cudaenv.probe import consumers, resolution
 
@@ -24,7 +24,8 @@ def repair(
         tried |= remedies
         wanted = {(soname, remedy.major) for remedy in remedies for soname in remedy.sonames}
         with_optimizer = any(remedy.optimizer for remedy in remedies)
-        outcomes += add.supply(journal, inspection.snapshot, client, channel, wanted, with_optimizer)
+        parts = sorted({part for remedy in remedies for part in remedy.parts})
+        outcomes += supply.supply(journal, inspection.snapshot, client, channel, wanted, with_optimizer, parts)
         if journal.dry_run:
             break
         resolution.forget()

@@ -15,7 +15,7 @@ from cudaenv.errors import CudaenvError
 from cudaenv.model import recipes
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.optimizer import package
-from cudaenv.probe import copies, package_binaries
+from cudaenv.probe import copies, elf, package_binaries
 from cudaenv.probe.resolution import Process
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system import process
@@ -67,6 +67,12 @@ class Inspection:
     @cached_property
     def loaded(self) -> Process:
         return self.load_torch(self.environ)
+
+    @cached_property
+    def cut_short(self) -> list[Path]:
+        """The libraries of CUDA and torch that end before their last section."""
+        of_torch = sorted(self.env.torch.folder.glob("lib/lib*.so")) if self.env and self.env.torch else []
+        return list(filter(elf.is_cut_short, dict.fromkeys([*self.own.values(), *of_torch])))
 
     @cached_property
     def packages(self) -> list[package_binaries.Package]:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 import re
 import struct
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -205,3 +206,15 @@ def soname_of(hook: Any, name: str) -> str | None:
     read_view(hook.view)
     path = first_in(links.get(f"lib{name}.so", []), f"lib{name}.so")
     return Binary(path).soname if path else None
+
+
+def direct_xla(hook: Any) -> None:
+    """Point XLA at the toolkit's ptxas and libdevice, unless the user or a wheel supplies them."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    wheels = (f"{site}/nvidia/{name}/nvvm/libdevice" for site in sys.path for name in ("cuda_nvcc", "cu13", "cu14"))
+    if not os.path.isdir(f"{hook.view}/nvvm/libdevice") or any(map(os.path.isdir, wheels)):
+        return
+    # A value that does not start with a dash is the name of a file of flags.
+    if "xla_gpu_cuda_data_dir" not in flags and flags.lstrip()[:1] in ("", "-"):
+        quoted = re.sub(r'["\\]', r"\\\g<0>", hook.view)
+        os.environ["XLA_FLAGS"] = f'{flags} --xla_gpu_cuda_data_dir="{quoted}"'.lstrip()

@@ -2,7 +2,7 @@
 
 It gives the process the toolkit's variables, and then waits. The two other scripts are loaded only when needed:
 
-- `libraries.py`, before a package's binary is loaded, and for ctypes and cffi;
+- `libraries.py`, before a package's binary is loaded, and for ctypes and cffi, and for XLA;
 - `placement.py`, when bitsandbytes' loader is imported.
 
 It imports nothing new, since that would slow every start. The .pth file gives it the globals `prefix` and `Loader`.
@@ -26,6 +26,7 @@ DEFAULTS_FOLDER = "defaults"
 COMPILERS, ARCHITECTURES = ("CC", "CXX"), ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
 # The architectures are set only where no GPU is visible. A container or a job can read only its own GPUs' devices.
 GPU_FILES = (*(f"/dev/nvidia{number}" for number in range(16)), "/usr/lib/wsl/lib/libcuda.so.1")
+XLA_USERS = ("tensorflow", "jaxlib")
 NO_DEVICES = ("", "-1")  # as CUDA_VISIBLE_DEVICES
 
 
@@ -144,6 +145,8 @@ class CudaenvHook:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name == "bitsandbytes.cextension":
             return self.call("placement", "before_loader", name, path)
+        if name in XLA_USERS:
+            self.call("libraries", "direct_xla")
         if name == "ctypes.util" and self.preloads:
             return self.call("libraries", "with_find_library", name, path)
         if name == "ctypes" and self.preloads:

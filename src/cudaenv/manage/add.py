@@ -11,10 +11,8 @@ from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
 from cudaenv.manage.install import Nvcc, Outcome, reconcile
-from cudaenv.model import libraries
 from cudaenv.model.desired import Desired, Toolkit, desired_part, minor_of
-from cudaenv.model.versions import numbers
-from cudaenv.planning import missing_libraries, optimizer_request, requests, selection
+from cudaenv.planning import optimizer_request, requests, selection
 from cudaenv.probe.python import why_no_cuda_torch
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import manifest, tracking
@@ -51,9 +49,6 @@ def optimizer_wanted(snapshot: Snapshot, project: manifest.Manifest | None) -> o
 
 
 def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, with_optimizer: bool) -> Outcome:
-    names_files = given["extras"] and all(name in libraries.known() for name in given["extras"])
-    if names_files and given["profile"] == "needed" and not given["requested"]:
-        return _add_files(journal, snapshot, client, given)
     project, settings = project_defaults(snapshot), named_target(snapshot)
     with_optimizer = with_optimizer and (project is None or project.desired["optimizer"])
     if with_optimizer != snapshot.state["optimizer"]:
@@ -94,6 +89,7 @@ def add_least(
     binary: Path | None = None,
     optimizer_is_required: bool = False,
     major: int = 0,
+    parts: Sequence[str] = (),
 ) -> Outcome:
     """Keep the selected toolkit, renew links and hooks, and add packages only for libraries that are nowhere else."""
     from cudaenv.planning import optimizer
@@ -105,57 +101,9 @@ def add_least(
         pin, selected = optimizer_wanted(snapshot, project).pin, snapshot.state["selected"]
         if snapshot.env and (not selected or selected.startswith(f"{snapshot.env.cuda[0]}.")):
             sonames = [*sonames, *optimizer.sonames(snapshot, release, pin)]
-    toolkit = requests.smallest(snapshot, client, channel, project, sonames, major)
+    toolkit = requests.smallest(snapshot, client, channel, project, sonames, major, parts)
     plan_optimizer = partial(optimizer.plan, snapshot, client, release, pin, binary) if with_optimizer else None
     return _select(journal, snapshot, client, toolkit, settings, Nvcc.IGNORE, plan_optimizer, optimizer_is_required)
-
-
-def supply(
-    journal: Journal,
-    snapshot: Snapshot,
-    client: Client,
-    channel: str,
-    wanted: set[tuple[str, int]],
-    with_optimizer: bool,
-) -> list[Outcome]:
-    """Supply each soname for its CUDA major, 0 being any: by links, by the selected toolkit, or by one beside it."""
-    majors = {major for _, major in wanted} - {0}
-    torch_cuda = snapshot.env.cuda if snapshot.env else ()
-    main = (numbers(snapshot.state["selected"]) or torch_cuda or [max(majors, default=0)])[0]
-
-    def sonames(*of: int) -> list[str]:
-        return sorted({soname for soname, major in wanted if major in of})
-
-    outcomes = [add_least(journal, snapshot, client, channel, sonames(0, main), with_optimizer, major=main)]
-    for major in sorted(majors - {main}):
-        snapshot = snapshot.renewed()
-        if missing_libraries.packages(snapshot.prefix, snapshot.env, sonames(major), major):
-            outcomes.append(_add_other_major(journal, snapshot, client, channel, sonames(major), major))
-    return outcomes
-
-
-def _add_files(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit) -> Outcome:
-    """Supply the very files that `--profile needed --with` names. Return one outcome for all toolkits that it took."""
-    majors = frozenset.intersection(*(libraries.known()[soname].majors for soname in given["extras"]))
-    by_soname = {soname: majors or libraries.known()[soname].majors for soname in given["extras"]}
-    wanted = {(soname, max(fitting) if len(fitting) == 1 else 0) for soname, fitting in by_soname.items()}
-    *earlier, last = supply(journal, snapshot, client, given["channel"], wanted, with_optimizer=False)
-    for outcome in reversed(earlier):
-        last["changed"] |= outcome["changed"]
-        last["download_bytes"] += outcome["download_bytes"]
-        last["actions"][:0], last["removals"][:0] = outcome["actions"], outcome["removals"]
-    return last
-
-
-def _add_other_major(
-    journal: Journal, snapshot: Snapshot, client: Client, channel: str, sonames: Sequence[str], major: int
-) -> Outcome:
-    """Supply libraries of another CUDA major beside the selected toolkit, which stays selected."""
-    toolkit = requests.for_other_major(snapshot, client, channel, project_defaults(snapshot), sonames, major)
-    minor = minor_of(toolkit)
-    desired = with_toolkit(snapshot, toolkit, {}) | {"selected": snapshot.state["selected"]}
-    project = selection.project_update(snapshot, [minor])
-    return reconcile(journal, snapshot, client, desired, [minor], project, nvcc=Nvcc.IGNORE)
 
 
 def _select(

@@ -17,6 +17,10 @@ def required_by_env(env: Env, major: int) -> list[str]:
         return list(required_libraries.in_env(env, major))
 
 
+def is_cudnn(spec: str) -> bool:
+    return spec.partition("=")[0] == "cudnn"
+
+
 def packages(prefix: Prefix, env: Env | None, sonames: Iterable[str], major: int) -> set[str]:
     """Return the specs that supply what is missing of `sonames`, and of what those load in turn."""
     known, own = libraries.known(major), copies.in_env(prefix, env)

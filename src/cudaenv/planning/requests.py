@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from cudaenv import events
+from cudaenv.activation import variables
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.model import releases
@@ -12,10 +13,13 @@ from cudaenv.model.desired import Toolkit, minor_of, parse_extras, satisfies, un
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.planning import missing_libraries, versions
 from cudaenv.planning.toolkits import check_driver
+from cudaenv.probe import xla
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project.manifest import Manifest
 from cudaenv.toolkit import resolve
+
+FIRST_WITH_NVCC_EVERYWHERE = 12  # conda-forge has CUDA 11 as libraries only
 
 
 def for_add(
@@ -33,6 +37,8 @@ def for_add(
         result["extras"] = parse_extras([*result["extras"], *given["extras"]], version)
         result["channel"] = given["channel"] or result["channel"]
         if snapshot.env and result["profile"] == "needed":
+            if _xla_lacks_compiler(snapshot, version[0]):
+                result["extras"] = sorted({*result["extras"], "nvcc"})
             sonames = list(optimizer_sonames) if snapshot.env.cuda[:1] == version[:1] else []
             return _with_libraries(
                 snapshot, result, sonames + missing_libraries.required_by_env(snapshot.env, version[0])
@@ -42,7 +48,10 @@ def for_add(
     version = numbers(given["requested"])
     if project and project.desired["selected"] and not version:
         version = numbers(project.desired["toolkits"][project.desired["selected"]]["requested"])
-    toolkit = _first_available(snapshot, client, versions.candidates(version, snapshot), request)
+    candidates = versions.candidates(version, snapshot)
+    toolkit = _first_available(
+        snapshot, client, candidates if len(version) > 1 else versions.with_neighbours(candidates), request
+    )
     is_new = toolkit is not snapshot.state["toolkits"].get(minor_of(toolkit))
     if is_new and toolkit["profile"] in ("dev", "full") and not resolve.has_nvcc(toolkit["packages"]):
         events.listener.warn(f"{_no_nvcc(toolkit)}. NVIDIA's label has one (--channel nvidia)")
@@ -61,7 +70,7 @@ def for_build(snapshot: Snapshot, client: Client, channel: str, project: Manifes
     candidates = versions.candidates((), snapshot)
     toolkit = snapshot.state["toolkits"].get(dotted(candidates[0]))
     if not toolkit or not resolve.has_nvcc(toolkit["packages"]):
-        toolkit = _first_available(snapshot, client, candidates, request)
+        toolkit = _first_available(snapshot, client, versions.with_neighbours(candidates), request)
     if not resolve.has_nvcc(toolkit["packages"]):
         raise CudaenvError("nvcc-missing", _no_nvcc(toolkit), "use --channel nvidia, or a torch for CUDA 12 or newer")
     check_gpus(toolkit, snapshot.machine, must=True)
@@ -69,9 +78,15 @@ def for_build(snapshot: Snapshot, client: Client, channel: str, project: Manifes
 
 
 def smallest(
-    snapshot: Snapshot, client: Client, channel: str, project: Manifest | None, sonames: Sequence[str], major: int
+    snapshot: Snapshot,
+    client: Client,
+    channel: str,
+    project: Manifest | None,
+    sonames: Sequence[str],
+    major: int,
+    parts: Sequence[str] = (),
 ) -> Toolkit:
-    """Return the selected toolkit, or one of links alone, with packages for what is missing of `sonames`.
+    """Return the selected toolkit, or one of links alone, with `parts` and packages for what is missing of `sonames`.
 
     With no toolkit selected, it is one of `major`, unless that is 0.
     """
@@ -82,6 +97,7 @@ def smallest(
         if minor_of(result) not in state["toolkits"]:
             result = unresolved(version, "needed", channel=result["channel"])
         result = _with_libraries(snapshot, result, sonames)
+        result["extras"] = sorted({*result["extras"], *parts})
         held = state["toolkits"].get(minor_of(result))
         return result if held and satisfies(held, result) else result | {"channel": channel or result["channel"]}
 
@@ -89,24 +105,54 @@ def smallest(
         candidates = [numbers(state["selected"])]
     else:
         candidates = versions.with_neighbours(versions.candidates((major,) if major else (), snapshot))
-    return _first_available(snapshot, client, candidates, request)
+    try:
+        return _first_available(snapshot, client, candidates, request)
+    except CudaenvError as error:
+        if not parts or error.code != "unavailable":
+            raise
+        events.listener.warn(f"{error.message}; taking the libraries alone")
+        return smallest(snapshot, client, channel, project, sonames, major)
 
 
-def for_other_major(
-    snapshot: Snapshot, client: Client, channel: str, project: Manifest | None, sonames: Sequence[str], major: int
+def beside_selected(
+    snapshot: Snapshot,
+    client: Client,
+    channel: str,
+    project: Manifest | None,
+    specs: set[str],
+    major: int,
+    selected: str,
 ) -> Toolkit:
-    """Return a toolkit of `major` for packages that need it beside the selected one. `needed` marks it as that."""
-    specs = missing_libraries.packages(snapshot.prefix, snapshot.env, sonames, major)
-    held = [numbers(minor) for minor in snapshot.state["toolkits"] if numbers(minor)[0] == major]
-    selected = snapshot.state["toolkits"].get(snapshot.state["selected"])
+    """Return a toolkit of `major` for libraries that the `selected` minor cannot hold. `needed` marks it as that."""
+    toolkits = snapshot.state["toolkits"]
+    held = [numbers(minor) for minor in toolkits if numbers(minor)[0] == major and minor != selected]
+    if major == numbers(selected)[0]:  # for a second cuDNN, which must not replace a third toolkit's
+        free = [
+            minor
+            for minor in versions.with_neighbours([numbers(selected)])
+            if dotted(minor) not in {selected, *toolkits}
+        ]
+        candidates = [minor for minor in held if specs <= set(toolkits[dotted(minor)]["needed"])] or free
+    else:
+        candidates = [max(held)] if held else versions.candidates((major,), snapshot)
 
     def request(version: Version) -> Toolkit:
         result = _starting_point(snapshot, version, project)
-        if not held:
-            result = unresolved(version, "needed", channel=channel or (selected or result)["channel"])
-        return result | {"needed": sorted({*result["needed"], *specs})}
+        if version not in held:
+            result = unresolved(version, "needed", channel=channel or toolkits.get(selected, result)["channel"])
+        return _with_specs(result, specs)
 
-    return _first_available(snapshot, client, [max(held)] if held else versions.candidates((major,), snapshot), request)
+    return _first_available(snapshot, client, candidates, request)
+
+
+def _xla_lacks_compiler(snapshot: Snapshot, major: int) -> bool:
+    env, environ = snapshot.env, variables.undo(snapshot.variables)
+    users = (
+        [one for one in xla.frameworks(env) if one.major == major]
+        if env and major >= FIRST_WITH_NVCC_EVERYWHERE
+        else []
+    )
+    return env is not None and any(xla.lacking(one, env, environ, snapshot.machine, None) for one in users)
 
 
 def _starting_point(snapshot: Snapshot, version: Version, project: Manifest | None) -> Toolkit:
@@ -130,8 +176,14 @@ def _with_libraries(snapshot: Snapshot, request: Toolkit, sonames: Sequence[str]
     if held and held["profile"] == request["profile"] != "needed":
         supplied |= {package["name"] for package in held["packages"]}
         specs = set(filter(resolve.is_extra, specs)) if "cudatoolkit" in supplied else specs
-    specs = {spec for spec in specs if spec.partition("=")[0] not in supplied}
-    return request | {"needed": sorted({*request["needed"], *specs})}
+    return _with_specs(request, {spec for spec in specs if spec.partition("=")[0] not in supplied})
+
+
+def _with_specs(request: Toolkit, specs: set[str]) -> Toolkit:
+    """Add to what the toolkit needs. It can hold one cuDNN: the one that it has, or else the newest."""
+    cudnn = sorted(filter(missing_libraries.is_cudnn, specs))
+    is_taken = any(map(missing_libraries.is_cudnn, request["needed"]))
+    return request | {"needed": sorted({*request["needed"], *specs.difference(cudnn if is_taken else cudnn[:-1])})}
 
 
 def _first_available(

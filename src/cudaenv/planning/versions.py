@@ -71,7 +71,7 @@ def candidates(version: Version, snapshot: Snapshot) -> list[Version]:
 
 
 def with_neighbours(minors: list[Version]) -> list[Version]:
-    """Add the other minors of the first one's major, for libraries alone. Newer ones lead, as they serve too."""
+    """Add the other minors of the first one's major. Newer ones lead, as they serve too."""
     first = minors[0]
     others = [minor for minor in releases.known() if minor[0] == first[0] and minor not in minors]
     return [*minors, *sorted(others, key=lambda minor: (minor < first, abs(minor[1] - first[1])))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from cudaenv.model.platform import PLATFORM
 
 SHN_UNDEF, STB_GLOBAL, STT_FUNC = 0, 1, 2
 SHT_DYNAMIC, SHT_DYNSYM, SHT_VERDEF, SHT_VERNEED = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE
-SECTION = struct.Struct("<II16xQQ24x")
+SECTION, TABLE = struct.Struct("<II16xQQ24x"), struct.Struct("<40xQ10xHH")
 
 
 class NotElf(Exception):
@@ -60,6 +60,16 @@ def opened(path: str | Path) -> Iterator[Any]:
             yield elf
     except (OSError, ELFError, ConstructError, ValueError, OverflowError, AssertionError, struct.error) as error:
         raise NotElf(f"{path} is not a readable shared library ({error})") from None
+
+
+def is_cut_short(path: Path) -> bool:
+    """Return whether an ELF file ends before its table of sections, which linkers put last."""
+    with suppress(OSError), path.open("rb") as file:
+        header = file.read(TABLE.size)
+        if header.startswith(b"\x7fELF") and len(header) == TABLE.size:
+            start, size, count = TABLE.unpack(header)
+            return bool(start + size * count > path.stat().st_size)
+    return False
 
 
 def dynamic(path: str | Path) -> Dynamic:

@@ -46,7 +46,7 @@ def installer_name(info: Path) -> str:
     return path.read_text(errors="replace").strip() if path.is_file() else ""
 
 
-def _requirements(metadata: Path) -> Iterator[Requirement]:
+def requirements(metadata: Path) -> Iterator[Requirement]:
     from packaging.metadata import parse_email
     from packaging.requirements import InvalidRequirement, Requirement
 
@@ -63,12 +63,12 @@ def _requirements(metadata: Path) -> Iterator[Requirement]:
 
 def required_names(info: Path) -> set[str]:
     """Return the distributions that one requires, with any of its extras."""
-    return {python.canonical_name(requirement.name) for requirement in _requirements(info / "METADATA")}
+    return {python.canonical_name(requirement.name) for requirement in requirements(info / "METADATA")}
 
 
 def exact_pin(info: Path, name: str) -> str:
     """Return the one version of `name` that a distribution always requires; empty if it takes several."""
-    always = (found for found in _requirements(info / "METADATA") if found.name == name and not found.marker)
+    always = (found for found in requirements(info / "METADATA") if found.name == name and not found.marker)
     return next((pin.version for found in always for pin in found.specifier if pin.operator == "=="), "")
 
 
@@ -82,7 +82,7 @@ def dependents(
     """
     infos = [distribution.info for distribution in python.distributions(site).values()]
     metadata = {info.name: info / ("METADATA" if info.suffix == ".dist-info" else "PKG-INFO") for info in infos}
-    declared = {info: list(_requirements(path)) for info, path in {**metadata, **(also or {})}.items()}
+    declared = {info: list(requirements(path)) for info, path in {**metadata, **(also or {})}.items()}
     extras: dict[str, set[str]] = {}
     version = site.parent.name.removeprefix("python").rstrip("t")
     markers = {"python_version": version, "python_full_version": f"{version}.0"} if version[:2] == "3." else {}

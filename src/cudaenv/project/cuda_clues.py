@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from cudaenv.model import recipes, releases
 from cudaenv.model.versions import Version, dotted, numbers
-from cudaenv.probe import python
+from cudaenv.probe import installed, python
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project.dependencies.listing import Dependency, Listing, plain
 from cudaenv.system import files
@@ -58,7 +58,21 @@ def of_installed(snapshot: Snapshot) -> list[Clue]:
     for record in files.listdir(snapshot.prefix.path / "conda-meta"):
         if match := re.fullmatch(r"(.+)-([^-]+)-([^-]+)\.json", record):
             packages.append(plain(match[1], f"=={match[2]}", match[3])._replace(is_conda=True))
-    return list(_clues(packages, "the env"))
+    return [*_clues(packages, "the env"), *_lower_limits(snapshot)]
+
+
+def _lower_limits(snapshot: Snapshot) -> Iterator[Clue]:
+    """Yield the oldest CUDA that packages such as JAX's plugin accept, from the wheels that their extras ask for."""
+    numbered = recipes.load("packages")["numbered_like_cuda"]
+    for name, distribution in snapshot.env.distributions.items() if snapshot.env else ():
+        tagged = [] if name.startswith("nvidia-") else _tagged(name)
+        for requirement in installed.requirements(distribution.info / "METADATA") if tagged else ():
+            is_limit = {clause.operator for clause in requirement.specifier} == {">="}
+            if is_limit and re.sub(r"-cu\d+$", "", requirement.name) in numbered:
+                yield Clue(
+                    [minor for minor in _numbered(requirement.specifier) if minor in tagged] or tagged,
+                    f"{name} in the env",
+                )
 
 
 def _torch_minors(listing: Listing) -> list[Version] | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from cudaenv.doctor.checks import building, driver, extensions, hooks, libraries, optimizer, torch
+from cudaenv.doctor.checks import building, damage, driver, extensions, hooks, libraries, optimizer, torch, xla
 from cudaenv.doctor.finding import SEVERITIES, Finding
 from cudaenv.doctor.inspection import Inspection
 
 
 def run(inspection: Inspection) -> list[Finding]:
-    modules = (driver, torch, hooks, libraries, optimizer, extensions, building)
+    modules = (driver, damage, torch, hooks, libraries, optimizer, extensions, xla, building)
     found = {(finding.id, finding.message): finding for module in modules for finding in module.check(inspection)}
     return sorted(found.values(), key=lambda finding: SEVERITIES.index(finding.severity))

@@ -1,4 +1,4 @@
-"""Whether CUDA code could be compiled. Many envs never compile, so none of this is an error."""
+"""Whether CUDA code could be compiled. Many envs never compile, so this is an error only where an import fails."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cudaenv.activation import defaults
-from cudaenv.doctor.finding import HARMLESS, WARNING, Finding
+from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import releases
 from cudaenv.model.platform import PLATFORM
-from cudaenv.model.versions import dotted
+from cudaenv.model.versions import dotted, numbers
 from cudaenv.probe import compiler, nvcc
 from cudaenv.project import host_compiler
 
 COMPILES_AT_RUN_TIME = {"deepspeed", "flashinfer-python", "exllamav2"}
+# These releases run nvcc when they are imported on a machine with a GPU.
+DEEPSPEED_RUNNING_NVCC = ((0, 14, 1), (0, 19, 7))
 
 
 def check(inspection: Inspection) -> Iterator[Finding]:
@@ -32,7 +34,8 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         if lacking:
             message = "Triton compiles at run time (torch.compile), and could not here."
             yield Finding("build-tools", WARNING, message, lacking, "sudo apt install build-essential python3-dev")
-    if not (inspection.cuda or compiles or (inspection.view and home == inspection.view)):
+    selected = inspection.state["toolkits"].get(inspection.state["selected"])
+    if not (inspection.cuda or compiles or (selected and home == inspection.view and selected["profile"] != "needed")):
         return  # nothing here compiles, so the system's nvcc is no concern of this env's
     if inspection.cuda and not inspection.machine.runs(inspection.cuda[0]):
         return  # `add` would refuse this CUDA, and torch's own finding says why
@@ -45,7 +48,7 @@ def check(inspection: Inspection) -> Iterator[Finding]:
             )
             yield Finding(
                 "nvcc-missing",
-                WARNING if compiles else HARMLESS,
+                ERROR if _fails_at_import(inspection) else WARNING if compiles else HARMLESS,
                 message,
                 [f"CUDA_HOME would be {home}"] if home else [],
                 command=add,
@@ -53,9 +56,8 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         return
     found = f"{home}/bin/nvcc is {dotted(inspection.nvcc)}"
     if inspection.cuda and inspection.nvcc[0] != inspection.cuda[0]:
-        message = (
-            f"Only if you compile: nvcc is CUDA {dotted(inspection.nvcc)}, and torch uses {dotted(inspection.cuda)}."
-        )
+        whom = f"{compiles[0]} cannot compile its kernels" if compiles else "Only if you compile"
+        message = f"{whom}: nvcc is CUDA {dotted(inspection.nvcc)}, and torch uses {dotted(inspection.cuda)}."
         yield Finding("nvcc-mismatch", WARNING, message, [found], command=add)
         return
     for gpu in inspection.machine.capabilities:
@@ -71,6 +73,12 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         yield Finding("toolkit-layout", WARNING, message, [f"{home} has no {name}" for name in lacking], command=add)
         return
     yield from _host_compiler(inspection, home, add)
+
+
+def _fails_at_import(inspection: Inspection) -> bool:
+    deepspeed = inspection.env.distributions.get("deepspeed") if inspection.env else None
+    first, last = DEEPSPEED_RUNNING_NVCC
+    return bool(deepspeed and inspection.machine.gpus and first <= numbers(deepspeed.version) <= last)
 
 
 def _host_compiler(inspection: Inspection, home: Path, add: list[str]) -> Iterator[Finding]:

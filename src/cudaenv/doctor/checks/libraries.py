@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import libraries, releases
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import driver_text, numbers
-from cudaenv.probe import elf, required_libraries, resolution
+from cudaenv.probe import elf, resolution
 from cudaenv.probe.resolution import PATH, Missing, Object, Process
 from cudaenv.system import files
 
@@ -30,17 +29,6 @@ def check(inspection: Inspection) -> Iterator[Finding]:
     yield from unmet(inspection, loaded.missing, "torch")
     yield from too_old(inspection, loaded, None, "torch" if inspection.env and inspection.env.torch else "Python")
     if inspection.env:
-        wanted = required_libraries.tensorflow(inspection.env)
-        absent = [
-            Missing(name, str(by))
-            for name, by in wanted.items()
-            if not loaded.find(name, None) and name not in inspection.own
-        ]
-        # Without them TensorFlow carries on with the CPU, which is right where there is no GPU.
-        severity = ERROR if inspection.machine.gpus else WARNING
-        yield from (
-            finding._replace(severity=severity) for finding in unmet(inspection, absent, "tensorflow", uses_torch=False)
-        )
         fatal = inspection.cudnn_opens("driver")
         asks = fatal or "triton" in inspection.env.packages
         if asks and loaded.find(PLATFORM.driver_library, None) and not loaded.find("libcuda.so", None):
@@ -57,6 +45,7 @@ def unmet(inspection: Inspection, missing: list[Missing], package: str, uses_tor
     """
     known = libraries.known(inspection.cuda[0] if inspection.cuda else 0)
     wanted = [item for item in missing if item.name in known]
+    wanted = [item for item in wanted if inspection.own.get(item.name) not in inspection.cut_short]
     of_other_major = (item for item in wanted if inspection.cuda and inspection.cuda[0] not in known[item.name].majors)
     foreign = [item for item in of_other_major if item.name not in inspection.own]
 
@@ -191,7 +180,7 @@ def _unactivated(inspection: Inspection) -> Iterator[Finding]:
         where = (
             "Jupyter kernels start this Python without activation" if active else "This shell has not activated the env"
         )
-        advice = f"cudaenv run --prefix {shlex.quote(str(inspection.prefix))} -- CMD"
+        advice = "activate the env first, or start the program through `cudaenv run`"
         yield Finding("not-activated", WARNING, f"{where}, and it needs that.", evidence, advice)
 
 
