@@ -232,6 +232,10 @@ def test_a_line_with_several_causes_says_so_in_every_shape(cause, log):
 
 
 IN_OWN_WORDS = [
+    ("gpu-unseen", "FATAL: backend init: this solver supports NVIDIA cards only"),
+    ("alloc-failed", "error: the GPU refused a block of memory"),
+    ("no-kernel-image", "Exception: sm_120 is an unknown target for the GPU backend"),
+    ("cuda-call-failed", "step 4 failed in forces.cu:88"),
     ("gpu-unseen", "RuntimeError: This sampler requires a CUDA GPU."),
     ("gpu-unseen", "level=INFO msg='no usable GPUs were discovered'"),
     ("gpu-unseen", "RuntimeError: \"LayerNormKernelImpl\" not implemented for 'Half'"),
@@ -370,6 +374,8 @@ def test_noise_alone_is_harmless_and_more_is_asked_for():
         "",
         "KeyError: 'lora_rank'",
         "KeyError: 'gpu_ids'",
+        "AssertionError: the proxy answered 502\nKilled",
+        "error: cannot read /data/gpu_runs/cuda/config.yaml",
         "ERROR: No matching distribution found for gradio==9",
         "Using CUDA device 0, no errors\nFileNotFoundError: no such model",
         '    raise RuntimeError("CUDA is not available")',

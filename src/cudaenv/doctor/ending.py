@@ -11,9 +11,11 @@ EXCEPTION = re.compile(rb"[ \t]*((?:\w+\.)*\w*(?:Error|Exception): .*)")
 OF_A_LAUNCHER = re.compile(rb"CalledProcessError|ChildFailedError|ProcessExitedException")
 MAY_BE_CUDAS = re.compile(
     r"(?i)cuda|cudnn|cublas|nccl|nvcc|\bgpus?\b|\bdevices?\b|kernel|bitsandbytes|compil|build|\.(so|dll)\b|segmentation|abort"
+    r"|shared memory|InternalError|XlaRuntimeError|triton"
     # What follows from a library that fell back to the CPU, or did not load:
     r"|'NoneType' object (is not callable|has no attribute '(c[a-z0-9]+_|\w*[fb]wd|split))|not defined|fp16|bf16|'Half'"
 )
+GPU_CODE = re.compile(r"[/\\_](cuda|cudnn|triton|cupy|nccl|cpp_extension)[/\\_.]")
 NEVER_CUDAS = re.compile(r"KeyError|No space left on device|unexpected keyword argument|unrecognized arguments")
 TRIES_PER_BLOCK = 50
 
@@ -22,10 +24,11 @@ class Ending(NamedTuple):
     position: int  # of its traceback, if it has one
     line: str
     has_traceback: bool
+    frame: str = ""  # the traceback's last file
 
     @property
     def may_be_cudas(self) -> bool:
-        return bool(MAY_BE_CUDAS.search(self.line)) and not NEVER_CUDAS.search(self.line)
+        return bool(MAY_BE_CUDAS.search(self.line) or GPU_CODE.search(self.frame)) and not NEVER_CUDAS.search(self.line)
 
     def came_after(self, position: int, evidence: str) -> bool:
         """Return whether the run went on from a complaint, to this error of another kind."""
@@ -46,5 +49,7 @@ def last_in(block: Block) -> Ending | None:
         if match and not OF_A_LAUNCHER.search(match[1]):
             traceback = text.rfind(b"Traceback (most recent", 0, start)
             position = block.position_of(traceback if traceback >= 0 else start)
-            return Ending(position, match[1].decode(errors="replace").strip(), traceback >= 0)
+            frames = re.findall(rb'File "[^"\n]*?([^"\n]{0,40})"', text[max(start - LONGEST_LINE, 0) : start])
+            line, frame = (part.decode(errors="replace").strip() for part in (match[1], b"".join(frames[-1:])))
+            return Ending(position, line, traceback >= 0, frame)
     return None

@@ -13,8 +13,9 @@ from cudaenv.model import libraries, recipes
 from cudaenv.model.versions import dotted, parse_cuda
 
 OF_MISSING_LIBRARIES = ("runtime-lib-missing", "wrong-cuda-major", "missing-dev-link")
+AN_EXCEPTION = "exception"  # as `not_beside` names it
 AFTERMATH = "ext-build-failed"
-OTHER_ENDING = "No known CUDA fault is the cause. The run ended with an error of another kind: "
+OTHER_ENDING = "No known CUDA fault is the cause. The run ended with an error that does not look like CUDA's: "
 UNKNOWN = (
     "No known CUDA fault is in this log. More of it, from the start of the run, may show one; "
     "`cudaenv doctor` checks the env itself."
@@ -80,7 +81,8 @@ def explain(stream: BinaryIO) -> Explanation:
     if cuda := _torch_cuda(versions):
         versions["torch's CUDA"] = cuda
     _sort_by_major(hits, cuda)
-    hits = {key: [hit for hit in found if hit.counts_among(set(hits))] for key, found in hits.items()}
+    seen = {*hits, *([AN_EXCEPTION] if last else [])}
+    hits = {key: [hit for hit in found if hit.counts_among(seen)] for key, found in hits.items()}
     faults = {fault["id"]: fault for fault in data["fault"] if hits.get(fault["id"])}
     proven = [key for key in faults if any(hit.proof for hit in hits[key])]
 

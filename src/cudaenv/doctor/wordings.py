@@ -31,11 +31,14 @@ def guess(tail: bytes, last: Ending | None) -> Guess | None:
     return _first([last.line]) or _first(after) or (_first(lines) if last.may_be_cudas else None)
 
 
+def _compiled(pattern: str) -> re.Pattern[str]:
+    words = recipes.load("wordings")["words"]
+    return re.compile(re.sub(r"\{([a-z_]+)\}", lambda word: str(words[word[1]]), pattern), re.IGNORECASE)
+
+
 def _first(lines: list[str]) -> Guess | None:
-    data = recipes.load("wordings")
-    for wording in data["wording"]:
-        pattern = re.sub(r"\{([a-z]+)\}", lambda word: data["words"][word[1]], "|".join(wording["patterns"]))
-        for line in filter(re.compile(pattern, re.IGNORECASE).search, lines):
-            if not re.search(wording.get("unless", "$^"), line, re.IGNORECASE) and not signatures.is_noise(line):
+    for wording in recipes.load("wordings")["wording"] if lines else ():
+        for line in filter(_compiled("|".join(wording["patterns"])).search, lines):
+            if not _compiled(wording.get("unless", "$^")).search(line) and not signatures.is_noise(line):
                 return Guess(wording["fault"], line)
     return None
