@@ -106,7 +106,7 @@ def _why_no_gpu(inspection: Inspection, driver: Object | None) -> Iterator[Findi
         fix = "docker run --gpus all, with the NVIDIA Container Toolkit on the host; install no driver in the image"
         yield Finding("container-no-gpu", WARNING, message, ["there is no libcuda.so.1"], fix)
     elif wsl and not container and not (root / "dev/dxg").exists():
-        fix = "in Windows: wsl --set-version DISTRO 2, and update the NVIDIA driver there"
+        fix = "in Windows, convert this distribution to WSL 2 (wsl --set-version), and update the NVIDIA driver there"
         yield Finding("wsl-driver", WARNING, "This WSL has no GPU device.", ["/dev/dxg is missing"], fix)
     elif cards and not container and not (root / "proc/driver/nvidia").exists():
         secure = any(path.read_bytes()[-1:] == b"\1" for path in root.glob("sys/firmware/efi/efivars/SecureBoot-*"))
