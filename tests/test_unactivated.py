@@ -94,6 +94,17 @@ def test_the_envs_own_copies_win(user, prefix):
     assert said(user, worker, LD_LIBRARY_PATH=user.folder / "sdk") == "toolkit 12"
 
 
+def test_what_a_wheel_that_is_opened_later_links_is_the_envs_own_too(user, prefix):
+    own = supply(site(prefix) / "nvidia/nvjitlink/lib/libnvJitLink.so.12", "wheel")
+    runpath = "-Wl,--enable-new-dtags,-rpath,$ORIGIN/"
+    sparse = library("libcusparse.so.12", "", str(own), runpath + "../../nvjitlink/lib")
+    put(site(prefix) / "nvidia/cusparse/lib/libcusparse.so.12", sparse)
+    function = '({void *h = dlopen("libcusparse.so.12", RTLD_NOW); h ? dlsym(h, "origin") : 0;})'
+    extension(site(prefix), "sparse", function, runpath + "nvidia/cusparse/lib")
+    older = supply(user.folder / "older/libnvJitLink.so.12", "older").parent
+    assert said(user, "import sparse; print(sparse.origin)", LD_LIBRARY_PATH=older) == "wheel"
+
+
 def test_threads_that_open_a_library_at_once_all_find_it(user, prefix):
     code = "import ctypes, sys, concurrent.futures as f; sys.setswitchinterval(1e-6)\n"
     code += "print(len(list(f.ThreadPoolExecutor(8).map(ctypes.CDLL, ['libcublas.so.12'] * 8))))"

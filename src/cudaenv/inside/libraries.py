@@ -105,6 +105,11 @@ class Preloads:
         self.linked: set[str] = set()  # those of them that it loads at once
         self.followed: set[str] = set()  # files, and the names that were taken from the view
 
+    @property
+    def users_path_has_cuda(self) -> bool:
+        folders = [folder for folder in self.user_folders if os.access(folder, os.R_OK) and os.path.isdir(folder)]
+        return any(not links.keys().isdisjoint(os.listdir(folder)) for folder in folders)
+
     def is_new(self, path: str) -> bool:
         real = os.path.realpath(path)
         return real not in prepared and real not in self.followed
@@ -140,7 +145,8 @@ class Preloads:
             self.private[name] = path
             if is_linked:
                 self.linked.add(name)
-            if (is_linked or is_on_users_path or name not in links) and self.is_new(path):
+            # One that is opened later is read only if the user's path could hide it, or what it links.
+            if (is_linked or name not in links or self.users_path_has_cuda) and self.is_new(path):
                 self.follow(path, folders)
                 if is_on_users_path:  # which outranks a RUNPATH, and so would hide the env's own copy
                     self.wanted.append((name, path, name))
