@@ -123,6 +123,12 @@ def test_a_finding_names_the_distribution_once_and_no_file_name_reaches_pip(user
     assert companion["fix"] == shlex.join(companion["command"])
 
 
+def test_a_plugin_for_another_torch_is_no_error_in_a_package_that_does_not_need_torch(user, packages):
+    code = "void _ZN3c103oldEv(); void f() { _ZN3c103oldEv(); }"
+    own(packages, "mesh3d", [shared(packages / "mesh3d/mesh_torch_ops.so", code, packages / "torch/lib/libc10.so")])
+    assert errors(user) == [] and "ext-abi-mismatch" in user.findings(severity="warning")
+
+
 def test_an_env_that_compiles_nothing_hears_nothing_of_the_systems_nvcc(user, tmp_path):
     user.venv()
     put(tmp_path / "cuda/bin/nvcc", "#!/bin/sh\necho release 13.0, V13.0.1\n")

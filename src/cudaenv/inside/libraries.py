@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-HEADER, SECTION, TAG = struct.Struct("<40xQ12xHH"), struct.Struct("<II16xQQI20x"), struct.Struct("<qQ")
+HEADER, SECTION, TAG = struct.Struct("<5s13xH20xQ12xHH"), struct.Struct("<II16xQQI20x"), struct.Struct("<qQ")
 SHT_DYNAMIC, DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH = 6, 1, 14, 15, 29
 LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,60}\.so(?:\.\d+)*")
 PLUGIN_FOLDERS = ("backends", "extensions", "plugins")
@@ -39,7 +39,7 @@ class Binary:
             def read(offset: int, size: int) -> bytes:
                 return os.pread(file.fileno(), size, offset)
 
-            start, count, names_index = HEADER.unpack(read(0, HEADER.size))
+            self.kind, self.machine, start, count, names_index = HEADER.unpack(read(0, HEADER.size))
             sections = list(SECTION.iter_unpack(read(start, count * SECTION.size)))
             _, _, offset, size, strings_index = next(section for section in sections if section[1] == SHT_DYNAMIC)
             tags = list(TAG.iter_unpack(read(offset, size)))
@@ -49,8 +49,8 @@ class Binary:
             return [os.fsdecode(strings[at : strings.index(0, at)]) for kind, at in tags if kind in kinds]
 
         self.needed, self.soname = values(DT_NEEDED), "".join(values(DT_SONAME))
-        self.has_runpath = bool(values(DT_RUNPATH))
-        folders = ":".join(values(DT_RUNPATH) or values(DT_RPATH)).replace("${ORIGIN}", "$ORIGIN").split(":")
+        self.rpath, self.runpath = ":".join(values(DT_RPATH)), ":".join(values(DT_RUNPATH))
+        folders = (self.runpath or self.rpath).replace("${ORIGIN}", "$ORIGIN").split(":")
         self.folders = [folder.replace("$ORIGIN", os.path.dirname(path)) for folder in folders if folder]
         self.has_device_code = b"nv_fatbin\0" in names
         constants = [section[2:4] for section in sections if names.startswith(b".rodata\0", section[0])]
@@ -121,7 +121,7 @@ class Preloads:
         except (OSError, ValueError, LookupError, StopIteration, struct.error):
             return ""  # the loader will say what is wrong with it
         self.followed.add(os.path.realpath(path))
-        folders = binary.folders + ([] if binary.has_runpath else inherited)
+        folders = binary.folders + ([] if binary.runpath else inherited)
         for name in binary.needed:
             # A link's own folder may hold the toolkit's reserve of a library that the env has too.
             self.ask(name, [] if is_from_view and name in links else folders, is_linked=True)

@@ -8,11 +8,22 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cudaenv.inside.libraries import SHT_DYNAMIC, Binary
 from cudaenv.model.platform import PLATFORM
 
 SHN_UNDEF, STB_GLOBAL, STT_FUNC = 0, 1, 2
-SHT_DYNAMIC, SHT_DYNSYM, SHT_VERDEF, SHT_VERNEED = 6, 11, 0x6FFFFFFD, 0x6FFFFFFE
+SHT_DYNSYM, SHT_VERDEF, SHT_VERNEED = 11, 0x6FFFFFFD, 0x6FFFFFFE
 SECTION, TABLE = struct.Struct("<II16xQQ24x"), struct.Struct("<40xQ10xHH")
+ELF_64 = b"\x7fELF\x02"
+UNREADABLE = (
+    OSError,
+    ValueError,
+    LookupError,
+    StopIteration,
+    OverflowError,
+    MemoryError,
+    struct.error,
+)  # what Binary raises
 
 
 class NotElf(Exception):
@@ -73,15 +84,15 @@ def is_cut_short(path: Path) -> bool:
 
 
 def dynamic(path: str | Path) -> Dynamic:
-    with opened(path) as elf:
-        tags = [tag for section in _sections(elf, SHT_DYNAMIC) for tag in section.iter_tags()]
-
-        def values(field: str) -> list[str]:
-            return [getattr(tag, field) for tag in tags if hasattr(tag, field)]
-
-        return Dynamic(
-            "".join(values("soname")), tuple(values("needed")), *(":".join(values(f)) for f in ("rpath", "runpath"))
-        )
+    """Use the start-up hook's reader, since pyelftools takes milliseconds to open each of hundreds of files."""
+    with suppress(*UNREADABLE):
+        binary = Binary(str(path))
+        if (binary.kind, binary.machine) == (ELF_64, PLATFORM.elf_machine):
+            return Dynamic(binary.soname, tuple(binary.needed), binary.rpath, binary.runpath)
+    with opened(path) as elf:  # which says what is wrong
+        if is_cut_short(Path(path)) or any(section.kind == SHT_DYNAMIC for section in section_table(elf)):
+            raise NotElf(f"{path} is damaged")
+    return Dynamic("", (), "", "")  # a static program
 
 
 def versions(path: str | Path) -> Versions:
@@ -110,6 +121,13 @@ def symbols(path: str | Path) -> Symbols:
                 elif info >> 4 == STB_GLOBAL:
                     found.undefined.add(name)
     return found
+
+
+def symbol_names(path: str | Path) -> set[str]:
+    """Return the names that a file defines or uses. That takes a tenth of the time of `symbols`."""
+    with opened(path) as elf:
+        tables = (section.stringtable.data().decode("latin-1") for section in _sections(elf, SHT_DYNSYM))
+        return {name for table in tables for name in table.split("\0")}
 
 
 def section_table(elf: Any) -> list[Section]:

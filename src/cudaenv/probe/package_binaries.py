@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 
 from cudaenv.inside.libraries import Binary
 from cudaenv.model import libraries, recipes
-from cudaenv.probe import python
+from cudaenv.probe import elf, python
 from cudaenv.probe.python import Distribution, Env
 from cudaenv.system import files
 
@@ -98,7 +97,7 @@ def _is_loadable(entry: str) -> bool:
 def _using_cuda(paths: list[Path]) -> Iterator[tuple[Path, Binary]]:
     known = libraries.known()
     for path in filter(os.path.isfile, paths):
-        with suppress(OSError, ValueError, LookupError, StopIteration, struct.error):  # not an ELF file
+        with suppress(*elf.UNREADABLE):
             binary = Binary(str(path))
             is_cudas = libraries.soname_behind(binary.soname) in known or not known.keys().isdisjoint(binary.needed)
             if is_cudas or binary.has_device_code or links_torch(binary) or _composing_rule(path):

@@ -38,8 +38,11 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         # For torch's companions, the command is about the release.
         other_cuda, other_torch = map(first_of_each_kind.get, ("wrong-cuda-major", "ext-abi-mismatch"))
         root = other_torch if other_torch and other_torch.command else other_cuda or other_torch
+        if root and _is_optional_plugin(package):
+            root = root._replace(severity=WARNING, message=f"{root.message} Only its part for torch is affected.")
         yield from [root] if root else first_of_each_kind.values()
     _defined.cache_clear()
+    _named.cache_clear()
 
 
 def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[Finding]:
@@ -67,6 +70,7 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
     if (
         env.torch
         and package.uses_torch
+        and not inspection.cut_short
         and (evidence := next(_signs_of_other_torch(inspection, env, package, list(loaded)), ""))
     ):
         message = f"{package.name} was built for another torch than {env.torch.version}."
@@ -75,7 +79,30 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
 
 @cache
 def _defined(path: Path) -> set[str]:
-    return elf.symbols(path).defined if path.is_file() else set()
+    with suppress(elf.NotElf):
+        return elf.symbols(path).defined
+    return set()
+
+
+@cache
+def _named(path: Path) -> set[str]:
+    with suppress(elf.NotElf):
+        return elf.symbol_names(path)
+    return set()
+
+
+def _is_optional_plugin(package: Package) -> bool:
+    """Return whether the package works without torch, and keeps its code for torch apart, as Open3D does."""
+    linking = [path.name for path, binary in package.binaries.items() if links_torch(binary)]
+    if (
+        package.distribution is None
+        or "torch" in package.name
+        or not (linking and all("torch" in name for name in linking))
+    ):
+        return False
+    return not any(
+        one.name == "torch" and not one.marker for one in installed.requirements(package.distribution.info / "METADATA")
+    )
 
 
 def _signs_of_other_torch(inspection: Inspection, env: Env, package: Package, paths: list[Path]) -> Iterator[str]:
@@ -83,8 +110,9 @@ def _signs_of_other_torch(inspection: Inspection, env: Env, package: Package, pa
     for path in (path for path in paths if links_torch(package.binaries[path])):
         needed = [name for name in package.binaries[path].needed if "/" not in name]
         absent = set(filter(TORCH_SYMBOL.match, elf.symbols(path).undefined))
-        suppliers = [env.torch.folder / "lib" / name for name in (*TORCH_LIBRARIES, *needed)]
-        for supplier in [*suppliers, *(other for other in package.binaries if other.name in needed)]:
+        for name in (*TORCH_LIBRARIES, *needed):  # what one of torch's libraries uses, another defines
+            absent = absent and absent - _named(env.torch.folder / "lib" / name)
+        for supplier in (other for other in package.binaries if other.name in needed):
             absent = absent and absent - _defined(supplier)
         if absent:
             yield f"{inspection.short(path)} needs {min(absent)}"
