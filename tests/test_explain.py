@@ -19,7 +19,8 @@ LAUNCHER = "subprocess.CalledProcessError: Command '['python', 'train.py']' retu
 TENSORFLOW = f"""\
 2024-04-01 10:00:00.1: E cuda_dnn.cc:9261] Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN
 2024-04-01 10:00:00.2: W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'; dlerror: libcudart.so.11.0: {ABSENT}
-2024-04-01 10:00:01.3: W py_utils.cc:38] TF-TRT Warning: Could not find TensorRT"""
+2024-04-01 10:00:01.3: W py_utils.cc:38] TF-TRT Warning: Could not find TensorRT
+2024-04-01 10:00:01.4: I cudart_stub.cc:28] Could not find cuda drivers on your machine, GPU will not be used."""
 NO_TABLE = "NameError: name 'str2optimizer8bit_blockwise' is not defined"
 LOGS = [
     (
@@ -372,6 +373,12 @@ def test_one_command_supplies_all_missing_files_for_torchs_cuda():
     assert "--with npp-static" in finding.message and len(finding.evidence) == 3
 
 
+@pytest.mark.parametrize(("name", "advice"), [("libcudart.so.10.1", "such as 10"), ("libcublas.so", "--fix --")])
+def test_a_file_that_no_command_names_gets_advice_instead(name, advice):
+    [finding] = read(f"OSError: {name}: {ABSENT}").findings
+    assert not finding.command and advice in finding.fix
+
+
 def test_triton_needs_the_driver_and_not_its_stub():
     log = f'/usr/bin/ld: cannot find -lcuda\n  File "{PACKAGES}/triton/runtime/build.py", line 48, in _build'
     assert read(log).findings[0].fix == "cudaenv doctor --fix"
@@ -390,6 +397,16 @@ def test_noise_alone_is_harmless_and_more_is_asked_for():
         "",
         "KeyError: 'lora_rank'",
         "KeyError: 'gpu_ids'",
+        "ImportError: x.so: undefined symbol: curl_easy_init",
+        "ODBC driver version is too old",
+        "Successfully installed exceptiongroup-1.2.2 nvidia-cublas-cu12-12.4.5.8",
+        "Epoch 10/10 | gpu 0 | train error 0.021 | memory 10.2GB",
+        "FileNotFoundError: no such file\nsrun: error: gpu03: task 0: Exited with exit code 1",
+        "flash_attn is not installed, using SDPA",
+        "test_x.py::test_gpu SKIPPED (requires CUDA)",
+        "error: Failed to download `nvidia-cublas-cu12==12.4.5.8`",
+        "AttributeError: 'Namespace' object has no attribute 'gpu'",
+        "ModuleNotFoundError: No module named 'hydra_ext'",
         "AssertionError: the proxy answered 502\nKilled",
         "error: cannot read /data/gpu_runs/cuda/config.yaml",
         "ERROR: No matching distribution found for gradio==9",

@@ -175,6 +175,37 @@ def test_two_cudnn_majors_that_are_both_absent_are_both_supplied(user, editable)
     user("doctor", "--fix", *TARGET)
     assert works(user, old) == works(user, new) == [True, True]
     assert (user.folder / "venv/opt/cudaenv/current/version").read_text() == "12.4\n"
+    user("remove", "--all")
+    user("add", "12.4", "--profile", "needed")
+    assert works(user, old) == works(user, new) == [True, True]
+    user("lock")
+    user("remove", "--all")
+    (user.folder / "cudaenv.lock").unlink()
+    user("sync")
+    assert works(user, old) == works(user, new) == [True, True]
+
+
+def test_a_repair_keeps_to_the_projects_version(user):
+    opener(site(user.venv()) / "speech/libengine.so", "libcublas.so.12")
+    project = put(user.folder / "cudaenv.toml", 'format = 1\ncuda = "12.6"\nprofile = "needed"\n')
+    before = project.read_text()
+    assert user.json("doctor", "--fix", *TARGET)["repairs"][0]["cuda"] == "12.6"
+    assert project.read_text().startswith(before)
+
+
+def test_a_toolkit_of_links_whose_minor_the_channel_lacks_gives_way(user):
+    user("add", "12.5", "--profile", "needed", "--channel", "conda-forge", "-p", user.venv())
+    engine = opener(site(user.folder / "venv") / "speech/libengine.so", "libcublas.so.12")
+    user("doctor", "--fix", "--channel", "conda-forge", *TARGET)
+    assert works(user, engine) == [True, True]
+
+
+def test_growing_the_toolkit_of_another_major_keeps_its_libraries_in_reach(user, packages):
+    engine = opener(packages / "speech/libengine.so", "libcufft.so.10")
+    user("doctor", "--fix", *TARGET)
+    user("add", "11.8", "--profile", "runtime", "--no-optimizer")
+    user("use", "12.4")
+    assert works(user, engine) == [True, True]
 
 
 def cudnn_files(entry):
@@ -223,6 +254,7 @@ def test_xla_gets_a_ptxas_and_libdevice_that_fit(user, words):
     folder = Path(given.removeprefix("--xla_gpu_cuda_data_dir="))
     assert own == "--xla_dump_to=x" and (folder / "nvvm/libdevice/libdevice.10.bc").exists()
     assert "release 12.4" in user.run(folder / "bin/ptxas").stdout
+    assert flags(XLA_FLAGS='--xla_gpu_cuda_data_dir="/parent/opt/cudaenv/views/11.8"') == [given]
     assert flags(XLA_FLAGS="--xla_gpu_cuda_data_dir=/mine") == ["--xla_gpu_cuda_data_dir=/mine"]
 
 
@@ -246,10 +278,51 @@ def test_a_deepspeed_that_runs_nvcc_at_import_needs_one(user, packages, release,
     assert user.findings(*TARGET, env={"CUDA_HOME": user.folder}) == expected
 
 
-def test_a_library_that_was_cut_short_names_its_distribution(user, packages):
+def test_paddle_gets_plain_names_of_its_own_cuda(user):
+    root = site(user.venv())
+    put(root / "paddle/__init__.py", "")
+    put(root / "paddle/version/__init__.py", "cuda_version = '11.8'\ncudnn_version = '8.6.0'\n")
+    engine = opener(user.folder / "libengine.so", "libcudnn.so")
+    assert user.findings(*TARGET) == ["runtime-lib-missing"] and works(user, engine) == [False]
+    user("doctor", "--fix", *TARGET)
+    assert works(user, engine) == [True, True]
+    assert (user.folder / "venv/opt/cudaenv/current/version").read_text().startswith("11.")
+
+
+def test_tensorflows_own_ptxas_comes_before_an_unfit_one_on_the_path(user):
+    root = site(user.venv())
+    own = put(root / "nvidia/cuda_nvcc/bin/ptxas", "#!/bin/sh\n")
+    put(root / "nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc", "")
+    tensorflow(root, runpath="$ORIGIN/../nvidia/all/lib")
+    system_ptxas(user, "13.0")
+    assert user.findings(*TARGET, severity="warning") == ["nvcc-mismatch"]
+    user("doctor", "--fix", *TARGET)
+    assert user.findings(*TARGET, severity="warning") == []
+    assert (
+        user.run("venv/bin/python", "-c", "import tensorflow, shutil; print(shutil.which('ptxas'))").stdout
+        == f"{own}\n"
+    )
+
+
+def test_an_absent_wheel_that_a_package_requires_is_named(user, packages):
+    own(packages, "search", [opener(packages / "search/lib.so", "libnccl.so.2")], requires=["nvidia-cublas-cu12>=12.1"])
+    [finding] = [one for one in user.json("doctor")["findings"] if one["id"] == "package-missing"]
+    assert finding["command"][-1] == "nvidia-cublas-cu12>=12.1"
+
+
+@pytest.mark.parametrize("names", [("libcublas.so.13", "libcublas.so.12"), ("libcublas.so",)])
+def test_a_program_that_takes_any_major_gets_one_that_runs(user, names):
+    user.venv()
+    code = f"import ctypes, sys; sys.exit(not ctypes.CDLL('{opener(user.folder / 'libany.so', *names)}').use())"
+    user("doctor", "--fix", *TARGET, "--", "python", "-c", code)
+    assert (user.folder / "venv/opt/cudaenv/current/version").read_text().startswith("12.")
+
+
+@pytest.mark.parametrize("size", [0, 3000])
+def test_a_library_that_was_cut_short_names_its_distribution(user, packages, size):
     path = packages / "nvidia/cusparse/lib/libcusparse.so.12"
     own(packages, "nvidia_cusparse_cu12", [path], "12.3")
-    os.truncate(path, 3000)
+    os.truncate(path, size)
     [finding] = errors(user)
     assert finding["id"] == "file-damaged" and "nvidia-cusparse-cu12 12.3" in finding["message"]
 

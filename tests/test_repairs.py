@@ -34,6 +34,7 @@ assert tensorflow.function(tensorflow.square, jit_compile=True)(3.0) == 9  # XLA
 JAX = """
 import jax
 from jax_cuda12_plugin import _versions
+jax.devices()
 for name in ("cuda_runtime", "cudnn", "cufft", "cupti", "cublas", "cusparse"):
     assert getattr(_versions, f"{name}_get_version")()
 """

@@ -11,31 +11,27 @@ from cudaenv.activation.view import Entries
 from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace
 from cudaenv.model import ownership
-from cudaenv.model.desired import Desired, Toolkit
+from cudaenv.model.desired import Desired, Toolkit, is_second_cudnn
 from cudaenv.model.versions import numbers, parse_capabilities
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import host_compiler
 from cudaenv.toolkit.resolve import has_nvcc
 
 
-def _is_only_cudnn(toolkit: Toolkit) -> bool:
-    return [spec.partition("=")[0] for spec in toolkit["needed"]] == ["cudnn"] and not toolkit["source"]
+def _serves(other: Toolkit, toolkit: Toolkit) -> bool:
+    """Return whether `other` holds libraries for packages that `toolkit` cannot serve."""
+    is_same_major = numbers(other["requested"])[0] == numbers(toolkit["requested"])[0]
+    return other is not toolkit and (is_second_cudnn(other) if is_same_major else bool(other["needed"]))
 
 
 def wanted_views(snapshot: Snapshot, desired: Desired) -> dict[str, Entries]:
     own = links.EnvLibraries.of(snapshot.prefix, snapshot.env)
     alias = preload.needs_driver_alias(for_another_machine=bool(desired["gpu"] or desired["driver"]))
     gpus = sorted(set(parse_capabilities(desired["gpu"]))) if desired["gpu"] else []
-    needed = sorted(minor for minor, toolkit in desired["toolkits"].items() if toolkit["needed"])
     views = {}
     for minor, toolkit in desired["toolkits"].items():
         host = host_compiler.choose(snapshot, toolkit) if has_nvcc(toolkit["packages"]) else None
-        # Of the same major, only a toolkit that is there for a second cuDNN.
-        others = [
-            other
-            for other in needed
-            if numbers(other)[0] != numbers(minor)[0] or (other != minor and _is_only_cudnn(desired["toolkits"][other]))
-        ]
+        others = sorted(name for name, other in desired["toolkits"].items() if _serves(other, toolkit))
         views[minor] = view.entries(snapshot.prefix, minor, own, alias, host, gpus, others)
     return views
 

@@ -35,6 +35,7 @@ def main(arguments: Namespace, output: Output) -> int:
             done = supply.add_files(journal, snapshot, client, given)
         else:
             done = add.add(journal, snapshot, client, given, with_optimizer=not arguments.no_optimizer)
+            done = supply.with_second_cudnn(journal, snapshot, client, channel, done)
         if not arguments.dry_run and not outcome.error_of(done):
             journal.commit()
             after = snapshot.renewed() if done["optimizer"]["steps"] else snapshot

@@ -16,6 +16,10 @@ OF_MISSING_LIBRARIES = ("runtime-lib-missing", "wrong-cuda-major", "missing-dev-
 AN_EXCEPTION = "exception"  # as `not_beside` names it
 AFTERMATH = "ext-build-failed"
 OTHER_ENDING = "No known CUDA fault is the cause. The run ended with an error that does not look like CUDA's: "
+BEFORE_CUDA_11 = (
+    "That file is of a CUDA that cudaenv does not install, such as 10. Use a build of the program for 11 or later."
+)
+WATCH_IT = "Run the program again with `cudaenv doctor --fix --` in front, which sees which version it can use."
 UNKNOWN = (
     "No known CUDA fault is in this log. More of it, from the start of the run, may show one; "
     "`cudaenv doctor` checks the env itself."
@@ -60,6 +64,9 @@ def _finding(fault: dict[str, Any], hits: list[Hit], severity: str, evidence: li
     finding = Finding(fault["id"], severity, message, evidence, fix)
     if fault["id"] == "runtime-lib-missing" and (sonames := _missing_sonames(hits)):
         return finding._replace(command=command_to_supply(sonames))
+    if fault["id"] == "runtime-lib-missing" and (named := re.search(r"\blib\w+\.so([.\d]*)", " ".join(evidence))):
+        is_ancient = named[1].rstrip(".") and libraries.soname_behind(named[0].rstrip(".")) not in libraries.known()
+        return finding._replace(advice=BEFORE_CUDA_11 if is_ancient else WATCH_IT)
     if all(hit.part for hit in hits):
         return missing_files.with_command(finding, [hit.part for hit in hits if hit.part], cuda)
     return finding._replace(command=fix.split()) if re.fullmatch(r"cudaenv [\w .-]+", fix) else finding

@@ -35,7 +35,8 @@ def facts(inspection: Inspection) -> dict[str, str]:
         "torch": f"{env.torch.version} ({f'CUDA {dotted(env.cuda)}' if env.cuda else 'no CUDA'})"
         if env and env.torch
         else "",
-        "cudnn": dotted(inspection.cudnn),
+        "cudnn": dotted(inspection.cudnn)
+        or next((one["version"] for one in (held["packages"] if held else []) if one["name"] == "cudnn"), ""),
         "bitsandbytes": copy.release + binary if copy else "",
         "hooks": ("lost" if hooks.lost(inspection) else "in place") if inspection.view else "",
     }

@@ -16,7 +16,7 @@ from cudaenv.doctor.checks.libraries import unmet
 from cudaenv.doctor.finding import ERROR, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
-from cudaenv.model import libraries
+from cudaenv.model import libraries, releases
 from cudaenv.model.versions import numbers
 from cudaenv.probe.loader_trace import Trace
 from cudaenv.probe.resolution import PATH, Missing, Process
@@ -49,11 +49,22 @@ def run(inspection: Inspection, command: Sequence[str], output_to: int) -> Watch
     is_cause = has_failed and not is_misused and not logged.ended_otherwise
     findings = list(_missing(inspection, trace, result.output, is_cause, command))
     if has_failed:
-        findings += [cause for cause in causes if not (findings and cause.id in explain.OF_MISSING_LIBRARIES)]
+        findings += [
+            _beyond_repair(cause) for cause in causes if not (findings and cause.id in explain.OF_MISSING_LIBRARIES)
+        ]
     if has_failed and not any(finding.severity == ERROR for finding in findings):
         message = f"{os.path.basename(command[0])} {ending_of(result.status)}."
         findings.append(Finding("consumer-failed", ERROR, message, [logged.unsettled]))
     return Watched(result.status, result.was_interrupted, findings)
+
+
+def _beyond_repair(cause: Finding) -> Finding:
+    """Return a finding from the output without `doctor --fix` as its cure. The checks' own findings offer that."""
+    if list(cause.command) != ["cudaenv", "doctor", "--fix"]:
+        return cause
+    return cause._replace(
+        command=(), advice="cudaenv sees nothing to supply for this; see the program's own requirements"
+    )
 
 
 def ending_of(status: int) -> str:
@@ -67,8 +78,9 @@ def _missing(
 ) -> Iterator[Finding]:
     plain = Process(inspection.environ, sys.executable)  # a name may also have led to a file that was loaded already
     by_owner: dict[str, list[Missing]] = {}
+    majors = _majors(inspection)
     for name, asker in trace.missing().items():
-        soname = _soname(inspection, name)
+        soname = _soname(name, majors)
         is_wanted = soname and (
             name in trace.linked or name.encode() in output or not libraries.is_often_optional(soname)
         )
@@ -80,7 +92,12 @@ def _missing(
             advice = f"in its script, keep the old value, as in {PATH}=/your/folder:${PATH}"
             yield Finding("runtime-lib-missing", ERROR, message, [f"{name} is in {found.entry}"], advice)
     for owner, missing in by_owner.items():
-        for finding in unmet(inspection, missing, owner, uses_torch=_uses_torch(inspection, owner)):
+        for finding in unmet(
+            inspection,
+            _one_version_each(missing, majors, trace.linked),
+            owner,
+            uses_torch=_uses_torch(inspection, owner),
+        ):
             if finding.remedy and is_cause:
                 yield finding._replace(command=[*finding.command, "--", *redact_words(command)])
             elif finding.remedy:
@@ -91,20 +108,40 @@ def _missing(
                 yield finding._replace(severity=ERROR if is_cause else WARNING)
 
 
-def _soname(inspection: Inspection, name: str) -> str:
-    """Return the CUDA library that a name stands for. A plain one, such as libnvrtc.so, is that of the env's CUDA."""
+def _majors(inspection: Inspection) -> list[int]:
+    """Return the CUDA majors that a program which takes any would best get: the env's, then the newest that run."""
+    from cudaenv.project import cuda_clues
+
+    named = (inspection.cuda, numbers(inspection.state["selected"]))
+    of_packages = (max(clue.minors) for clue in cuda_clues.of_installed(inspection.snapshot))
+    ranked = [version[0] for version in (*named, *of_packages, *reversed(releases.known())) if version]
+    return sorted(dict.fromkeys(ranked), key=lambda major: not inspection.machine.runs(major))
+
+
+def _soname(name: str, majors: list[int]) -> str:
+    """Return the CUDA library that a name stands for. A plain one, such as libnvrtc.so, is that of the best major."""
     known = libraries.known()
-    cuda = inspection.cuda or numbers(inspection.state["selected"])
-    fitting = (
-        library.soname for library in known.values() if library.plain == name and cuda and cuda[0] in library.majors
-    )
+    fitting = (library.soname for library in known.values() if library.plain == name and majors[0] in library.majors)
     return name if name in known else max(fitting, default="")
+
+
+def _one_version_each(missing: list[Missing], majors: list[int], linked: set[str]) -> list[Missing]:
+    """Return the best of each library's versions, since a program that tries several needs only one."""
+    known = libraries.known()
+
+    def rank(item: Missing) -> int:
+        return next((place for place, major in enumerate(majors) if major in known[item.name].majors), len(majors))
+
+    best: dict[str, Missing] = {}
+    for item in sorted(missing, key=rank):
+        best.setdefault(known[item.name].plain, item)
+    return [item for item in missing if item in best.values() or item.name in linked]
 
 
 def _owner(inspection: Inspection, asker: str) -> str:
     """Return the distribution that the file belongs to, or else the file's name."""
     path = Path(os.path.normpath(asker))
-    name = "Python code" if path.parent.name == "lib-dynload" else path.name  # by way of ctypes
+    name = "the program" if path.parent.name == "lib-dynload" else path.name  # by way of ctypes
     return next((package.name for package in inspection.packages if path in package.binaries), name)
 
 

@@ -6,11 +6,13 @@ import re
 from typing import NamedTuple
 
 from cudaenv.doctor import signatures
-from cudaenv.doctor.ending import Ending
+from cudaenv.doctor.ending import EXCEPTION, Ending
 from cudaenv.doctor.logscan import BORDERS, LONGEST_LINE
 from cudaenv.model import recipes
 
 MOST_LINES = 300
+LONG_WORD = re.compile(r"([\w-]{80})[\w-]+")
+NEGATION = re.compile(r"(?i)\b(not|no|errors?(?!: 0)|fail\w*|unable|cannot)\b")
 # A traceback's frames, and statements that it or a report quotes.
 CODE = re.compile(r'File "|(raise|if|elif|assert|return|def|import|from|print|with)\b|[\w.]+ = |#')
 
@@ -23,9 +25,11 @@ class Guess(NamedTuple):
 def guess(tail: bytes, last: Ending | None) -> Guess | None:
     """Try the last error and what follows it. Try earlier lines only if that error could come from them."""
     texts = (line[:LONGEST_LINE].strip(BORDERS + " \t") for line in tail.decode(errors="replace").splitlines())
-    lines = [text for text in texts if text and not CODE.match(text)][-MOST_LINES:]
+    lines = [LONG_WORD.sub(r"\1", text) for text in texts if text and not CODE.match(text)][-MOST_LINES:]
     if last is None:
-        return _first(lines)
+        success = _compiled(recipes.load("wordings")["success"])
+        ends = [number for number, line in enumerate(lines) if success.search(line) and not NEGATION.search(line)]
+        return _first(lines[ends[-1] + 1 :] if ends else lines)
     places = [number for number, line in enumerate(lines) if line[:80] == last.line[:80]]
     after = lines[places[-1] + 1 :] if places else []
     return _first([last.line]) or _first(after) or (_first(lines) if last.may_be_cudas else None)
@@ -37,6 +41,8 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _first(lines: list[str]) -> Guess | None:
+    never = _compiled(recipes.load("wordings")["never"])
+    lines = [line for line in lines if not never.search(line) or EXCEPTION.match(line.encode())]
     for wording in recipes.load("wordings")["wording"] if lines else ():
         for line in filter(_compiled("|".join(wording["patterns"])).search, lines):
             if not _compiled(wording.get("unless", "$^")).search(line) and not signatures.is_noise(line):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 HEADER, SECTION, TAG = struct.Struct("<5s13xH20xQ12xHH"), struct.Struct("<II16xQQI20x"), struct.Struct("<qQ")
 SHT_DYNAMIC, DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH = 6, 1, 14, 15, 29
 LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,60}\.so(?:\.\d+)*")
+INHERITED_XLA_FLAG = re.compile(r' ?--xla_gpu_cuda_data_dir="(?:[^"\\]|\\.)*/opt/cudaenv/views/[\d.]+"')
 PLUGIN_FOLDERS = ("backends", "extensions", "plugins")
 CHUNK, LONGEST_NAME = 1 << 20, 100
 
@@ -216,9 +217,15 @@ def soname_of(hook: Any, name: str) -> str | None:
 
 def direct_xla(hook: Any) -> None:
     """Point XLA at the toolkit's ptxas and libdevice, unless the user or a wheel supplies them."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    wheels = (f"{site}/nvidia/{name}/nvvm/libdevice" for site in sys.path for name in ("cuda_nvcc", "cu13", "cu14"))
-    if not os.path.isdir(f"{hook.view}/nvvm/libdevice") or any(map(os.path.isdir, wheels)):
+    flags = INHERITED_XLA_FLAG.sub("", os.environ.get("XLA_FLAGS", ""))
+    if flags != os.environ.get("XLA_FLAGS", ""):
+        os.environ["XLA_FLAGS"] = flags
+    wheels = [f"{site}/nvidia/{name}" for site in sys.path if site for name in ("cuda_nvcc", "cu13", "cu14")]
+    wheel = next((wheel for wheel in wheels if os.path.isdir(f"{wheel}/nvvm/libdevice")), "")
+    path = os.environ.get("PATH", os.defpath)
+    if wheel.endswith("cuda_nvcc") and not path.startswith(f"{wheel}/bin:") and not os.path.exists(f"{wheel}/bin/nvcc"):
+        os.environ["PATH"] = f"{wheel}/bin:{path}"  # TensorFlow looks there before it looks in the wheel
+    if wheel or not os.path.isdir(f"{hook.view}/nvvm/libdevice"):
         return
     # A value that does not start with a dash is the name of a file of flags.
     if "xla_gpu_cuda_data_dir" not in flags and flags.lstrip()[:1] in ("", "-"):

@@ -26,7 +26,6 @@ DEFAULTS_FOLDER = "defaults"
 COMPILERS, ARCHITECTURES = ("CC", "CXX"), ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
 # The architectures are set only where no GPU is visible. A container or a job can read only its own GPUs' devices.
 GPU_FILES = (*(f"/dev/nvidia{number}" for number in range(16)), "/usr/lib/wsl/lib/libcuda.so.1")
-XLA_USERS = ("tensorflow", "jaxlib")
 NO_DEVICES = ("", "-1")  # as CUDA_VISIBLE_DEVICES
 
 
@@ -145,7 +144,7 @@ class CudaenvHook:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name == "bitsandbytes.cextension":
             return self.call("placement", "before_loader", name, path)
-        if name in XLA_USERS:
+        if name == "tensorflow" or name.startswith("jax_plugins.xla_cuda"):  # JAX imports that at its first use
             self.call("libraries", "direct_xla")
         if name == "ctypes.util" and self.preloads:
             return self.call("libraries", "with_find_library", name, path)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cudaenv import events
-from cudaenv.model import releases
-from cudaenv.model.desired import Desired, Toolkit, parse_channel, satisfies
+from cudaenv.model import libraries, releases
+from cudaenv.model.desired import Desired, Toolkit, is_second_cudnn, minor_of, parse_channel, satisfies
 from cudaenv.model.versions import numbers
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import locate, lockfile, manifest, tracking
@@ -60,23 +60,35 @@ def resolved(snapshot: Snapshot, client: Client, listed: Desired, locked: Desire
         client.channels.name(request["channel"])  # it may hold a login
         known = [source["toolkits"][minor] for source in (locked, snapshot.state) if minor in source["toolkits"]]
         found = next((toolkit for toolkit in known if satisfies(toolkit, request)), None)
-        toolkits[minor] = found or _solve(snapshot, client, request, known[0] if known else None)
+        toolkits[minor] = found or _solve(
+            snapshot, client, _with_needed(snapshot, listed, request), known[0] if known else None
+        )
     return toolkits
 
 
+def _with_needed(snapshot: Snapshot, listed: Desired, request: Toolkit) -> Toolkit:
+    """Return a `needed` request with what the env lacks, except what another of the listed toolkits is there for."""
+    from cudaenv.planning import missing_libraries, requests
+
+    is_selected = minor_of(request) == listed["selected"]
+    if request["profile"] != "needed" or snapshot.env is None or (is_second_cudnn(request) and not is_selected):
+        return request
+    major, others = numbers(request["requested"])[0], [one for one in listed["toolkits"].values() if one is not request]
+    majors, known = {numbers(one["requested"])[0] for one in others}, libraries.known(major)
+    required = missing_libraries.required_by_env(snapshot.env, major)
+    sonames = [name for name in required if major in known[name].majors or majors.isdisjoint(known[name].majors)]
+    beside = {one["extras"][0] for one in others if is_second_cudnn(one) and numbers(one["requested"])[0] == major}
+    specs = missing_libraries.packages(snapshot.prefix, snapshot.env, sonames, major)
+    return requests.with_specs(request, specs - beside)
+
+
 def _solve(snapshot: Snapshot, client: Client, request: Toolkit, held: Toolkit | None) -> Toolkit:
-    from cudaenv.planning import compilers, missing_libraries
+    from cudaenv.planning import compilers
     from cudaenv.toolkit import resolve
 
     version = numbers(request["requested"])
     releases.check_exists(version)
     request = request | {"channel": request["channel"] or parse_channel(snapshot.variables.get("CUDAENV_CHANNEL", ""))}
-    if request["profile"] == "needed" and (env := snapshot.env):
-        request["needed"] = sorted(
-            missing_libraries.packages(
-                snapshot.prefix, env, missing_libraries.required_by_env(env, version[0]), version[0]
-            )
-        )
     with events.listener.step(f"Resolving CUDA {request['requested']}"):
         toolkit = resolve.resolve(client, resolve.extending(held, request))
     return compilers.with_compiler(snapshot, client, toolkit)

@@ -85,6 +85,12 @@ def minor_of(toolkit: Toolkit) -> str:
     return dotted(numbers(toolkit["requested"])[:2])
 
 
+def is_second_cudnn(toolkit: Toolkit) -> bool:
+    """Return whether a toolkit holds only a cuDNN, which the others of its major then use too."""
+    only_cudnn = [extra.partition("=")[0] for extra in toolkit["extras"]] == ["cudnn"] and not toolkit["needed"]
+    return only_cudnn and toolkit["profile"] == "needed"
+
+
 def satisfies(toolkit: Toolkit, request: Toolkit) -> bool:
     """Return whether a resolved toolkit is what `request` asks for."""
     version = numbers(request["requested"])

@@ -9,7 +9,7 @@ from cudaenv.activation import variables
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.model import releases
-from cudaenv.model.desired import Toolkit, minor_of, parse_extras, satisfies, unresolved
+from cudaenv.model.desired import Toolkit, is_second_cudnn, minor_of, parse_extras, satisfies, unresolved
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.planning import missing_libraries, versions
 from cudaenv.planning.toolkits import check_driver
@@ -31,7 +31,8 @@ def for_add(
         result = _starting_point(snapshot, version, project)
         is_held = minor_of(result) in snapshot.state["toolkits"]
         if given["profile"]:
-            result |= {"profile": given["profile"], "needed": []}
+            is_beside = numbers(snapshot.state["selected"])[:1] not in ((), version[:1])  # `needed` serves the selected
+            result |= {"profile": given["profile"], "needed": result["needed"] if is_beside else []}
         elif is_held and result["profile"] == "needed":
             result["profile"] = "dev"
         result["extras"] = parse_extras([*result["extras"], *given["extras"]], version)
@@ -98,15 +99,21 @@ def smallest(
             result = unresolved(version, "needed", channel=result["channel"])
         result = _with_libraries(snapshot, result, sonames)
         result["extras"] = sorted({*result["extras"], *parts})
-        held = state["toolkits"].get(minor_of(result))
-        return result if held and satisfies(held, result) else result | {"channel": channel or result["channel"]}
+        same = state["toolkits"].get(minor_of(result))
+        return result if same and satisfies(same, result) else result | {"channel": channel or result["channel"]}
 
-    if state["selected"] in state["toolkits"]:
-        candidates = [numbers(state["selected"])]
+    if project and project.desired["selected"] and state["selected"] in ("", project.desired["selected"]):
+        candidates = [numbers(project.desired["selected"])]
+    elif held := state["toolkits"].get(state["selected"]):
+        # One of links alone has not yet shown that the channel has its minor.
+        candidates = (
+            [numbers(state["selected"])] if held["source"] else versions.with_neighbours([numbers(state["selected"])])
+        )
     else:
         candidates = versions.with_neighbours(versions.candidates((major,) if major else (), snapshot))
     try:
-        return _first_available(snapshot, client, candidates, request)
+        is_hopeless = parts and candidates[0][0] < FIRST_WITH_NVCC_EVERYWHERE  # if the first lacks it, all do
+        return _first_available(snapshot, client, candidates[:1] if is_hopeless else candidates, request)
     except CudaenvError as error:
         if not parts or error.code != "unavailable":
             raise
@@ -114,35 +121,35 @@ def smallest(
         return smallest(snapshot, client, channel, project, sonames, major)
 
 
-def beside_selected(
-    snapshot: Snapshot,
-    client: Client,
-    channel: str,
-    project: Manifest | None,
-    specs: set[str],
-    major: int,
-    selected: str,
+def for_other_major(
+    snapshot: Snapshot, client: Client, channel: str, project: Manifest | None, specs: set[str], major: int
 ) -> Toolkit:
-    """Return a toolkit of `major` for libraries that the `selected` minor cannot hold. `needed` marks it as that."""
-    toolkits = snapshot.state["toolkits"]
-    held = [numbers(minor) for minor in toolkits if numbers(minor)[0] == major and minor != selected]
-    if major == numbers(selected)[0]:  # for a second cuDNN, which must not replace a third toolkit's
-        free = [
-            minor
-            for minor in versions.with_neighbours([numbers(selected)])
-            if dotted(minor) not in {selected, *toolkits}
-        ]
-        candidates = [minor for minor in held if specs <= set(toolkits[dotted(minor)]["needed"])] or free
-    else:
-        candidates = [max(held)] if held else versions.candidates((major,), snapshot)
+    """Return a toolkit of `major` for packages that need it beside the selected one. `needed` marks it as that."""
+    held = [numbers(minor) for minor in snapshot.state["toolkits"] if numbers(minor)[0] == major]
+    selected = snapshot.state["toolkits"].get(snapshot.state["selected"])
 
     def request(version: Version) -> Toolkit:
         result = _starting_point(snapshot, version, project)
-        if version not in held:
-            result = unresolved(version, "needed", channel=channel or toolkits.get(selected, result)["channel"])
-        return _with_specs(result, specs)
+        if not held:
+            result = unresolved(version, "needed", channel=channel or (selected or result)["channel"])
+        return with_specs(result, specs)
 
-    return _first_available(snapshot, client, candidates, request)
+    return _first_available(snapshot, client, [max(held)] if held else versions.candidates((major,), snapshot), request)
+
+
+def for_second_cudnn(snapshot: Snapshot, client: Client, channel: str, spec: str, selected: Version) -> Toolkit:
+    """Return a toolkit of another minor that holds only this cuDNN, since the selected one holds another."""
+    toolkits = snapshot.state["toolkits"]
+    held = [
+        numbers(minor) for minor, toolkit in toolkits.items() if is_second_cudnn(toolkit) and spec in toolkit["extras"]
+    ]
+    minors = versions.with_neighbours([selected])[1:]
+    candidates = [minor for minor in minors if minor in held] or [
+        minor for minor in minors if dotted(minor) not in toolkits
+    ]
+    return _first_available(
+        snapshot, client, candidates, lambda version: unresolved(version, "needed", [spec], channel)
+    )
 
 
 def _xla_lacks_compiler(snapshot: Snapshot, major: int) -> bool:
@@ -176,13 +183,13 @@ def _with_libraries(snapshot: Snapshot, request: Toolkit, sonames: Sequence[str]
     if held and held["profile"] == request["profile"] != "needed":
         supplied |= {package["name"] for package in held["packages"]}
         specs = set(filter(resolve.is_extra, specs)) if "cudatoolkit" in supplied else specs
-    return _with_specs(request, {spec for spec in specs if spec.partition("=")[0] not in supplied})
+    return with_specs(request, {spec for spec in specs if spec.partition("=")[0] not in supplied})
 
 
-def _with_specs(request: Toolkit, specs: set[str]) -> Toolkit:
+def with_specs(request: Toolkit, specs: set[str]) -> Toolkit:
     """Add to what the toolkit needs. It can hold one cuDNN: the one that it has, or else the newest."""
     cudnn = sorted(filter(missing_libraries.is_cudnn, specs))
-    is_taken = any(map(missing_libraries.is_cudnn, request["needed"]))
+    is_taken = any(map(missing_libraries.is_cudnn, [*request["needed"], *request["extras"]]))
     return request | {"needed": sorted({*request["needed"], *specs.difference(cudnn if is_taken else cudnn[:-1])})}
 
 

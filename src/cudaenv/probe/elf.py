@@ -80,6 +80,7 @@ def is_cut_short(path: Path) -> bool:
         if header.startswith(b"\x7fELF") and len(header) == TABLE.size:
             start, size, count = TABLE.unpack(header)
             return bool(start + size * count > path.stat().st_size)
+        return b"\x7fELF".startswith(header[:4])
     return False
 
 

@@ -49,12 +49,8 @@ class Trace:
         self.loaded.update(libraries.unhashed(os.path.basename(path)) for path in paths)
 
     def missing(self) -> dict[str, str]:
-        """Return who asked for each library that was never loaded. Of the names tried for one, the first counts."""
-        settled, found = {name.partition(".so")[0] for name in self.loaded}, {}
-        for name, asker in self.sought.items():
-            stem = name.partition(".so")[0]
-            # A binary that links one version is not served by another.
-            if name not in self.loaded and (stem not in settled or name in self.linked):
-                found[name] = asker
-                settled.add(stem)
-        return found
+        """Return who asked for each library that was never loaded."""
+        stems = {name.partition(".so")[0] for name in self.loaded}
+        # A binary that links one version is not served by another.
+        unserved = (name for name in self.sought if name in self.linked or name.partition(".so")[0] not in stems)
+        return {name: self.sought[name] for name in unserved if name not in self.loaded}

@@ -13,7 +13,7 @@ from cudaenv.model.prefix import Prefix
 from cudaenv.model.versions import Version, numbers
 from cudaenv.system import files, process
 
-WATCHED = ("torch", "bitsandbytes", "tensorflow", "triton", "onnxruntime", "pip")
+WATCHED = ("torch", "bitsandbytes", "tensorflow", "triton", "onnxruntime", "paddle", "pip")
 
 
 class Distribution(NamedTuple):

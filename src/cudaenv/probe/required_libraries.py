@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cudaenv.model import libraries, recipes
+from cudaenv.model.versions import numbers
 from cudaenv.probe import elf, package_binaries, python
 from cudaenv.probe.python import Env
 
@@ -55,9 +56,21 @@ def tensorflow(env: Env) -> dict[str, Path]:
     return {soname: env.packages["tensorflow"] for soname in sonames if soname in libraries.known(cuda[0])}
 
 
+def paddle(env: Env) -> dict[str, Path]:
+    """Return what a CUDA PaddlePaddle opens. It asks for plain names, which beside torch are those of torch's CUDA."""
+    folder = env.packages.get("paddle", Path(os.devnull))
+    cuda, cudnn = (
+        numbers(python.assigned(folder / "version/__init__.py", f"{name}_version")) for name in ("cuda", "cudnn")
+    )
+    if not (cuda and cudnn) or env.cuda[:1] not in ((), cuda[:1]):
+        return {}
+    sonames = [libraries.main_soname("libcublas", cuda[0]), f"libcudnn.so.{cudnn[0]}"]
+    return {soname: folder for soname in sonames if soname in libraries.known(cuda[0])}
+
+
 def in_env(env: Env, major: int) -> dict[str, Path]:
     """Return every CUDA soname asked for, with one file that asks. Plain names are read as those of `major`."""
-    found = {**tensorflow(env), **linked(env, major)}
+    found = {**tensorflow(env), **paddle(env), **linked(env, major)}
     for package in package_binaries.in_env(env):
         found.update({soname: path for path in package.binaries for soname in package.opened_later(path)})
     for path, packages, _ in openers(env):

@@ -26,8 +26,6 @@ def frameworks(env: Env) -> list[Framework]:
     """Return the env's CUDA builds of JAX and TensorFlow. Beside a CUDA torch, the latter is there for TensorBoard."""
     plugins = filter(None, (re.fullmatch(r"jax-cuda(\d\d)-plugin", name) for name in env.distributions))
     found = [Framework(plugin[0], int(plugin[1])) for plugin in plugins]
-    if "jaxlib" in env.distributions and (tag := re.search(r"\+cuda(\d\d)", env.distributions["jaxlib"].version)):
-        found.append(Framework("jaxlib", int(tag[1])))
     if not env.cuda and (cuda := python.tensorflow_cuda(env)[0]):
         found.append(Framework("tensorflow", cuda[0]))
     return found
@@ -52,11 +50,14 @@ def lacking(
     on_path = shutil.which("ptxas", path=environ.get("PATH"))
     places = [*(root / PTXAS for root in preferred), *([Path(on_path)] if on_path else [])]
     ptxas = next(filter(Path.exists, [*places, *(root / PTXAS for root in system)]), None)
-    if ptxas is None:
-        return ["there is no ptxas", *lines]
+    fault = ptxas_fault(ptxas, framework, machine) if ptxas else "there is no ptxas"
+    return [fault, *lines] if fault else lines
+
+
+def ptxas_fault(ptxas: Path, framework: Framework, machine: Machine) -> str:
     major = (numbers(process.run([ptxas, "--version"], timeout=20).stdout.partition("release ")[2]) or (0,))[0]
     if major < framework.major:
-        return [f"{ptxas} is " + (f"of CUDA {major}" if major else "broken"), *lines]
+        return f"{ptxas} is " + (f"of CUDA {major}" if major else "broken")
     if major > framework.major and not machine.runs(major):
-        return [f"{ptxas} is of CUDA {major}, whose code this driver cannot load", *lines]
-    return lines
+        return f"{ptxas} is of CUDA {major}, whose code this driver cannot load"
+    return ""

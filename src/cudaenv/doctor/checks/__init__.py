@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from cudaenv.doctor.checks import building, damage, driver, extensions, hooks, libraries, optimizer, torch, xla
+from cudaenv.doctor.checks import building, damage, driver, extensions, frameworks, hooks, libraries, optimizer, torch
 from cudaenv.doctor.finding import SEVERITIES, Finding
 from cudaenv.doctor.inspection import Inspection
 
 
 def run(inspection: Inspection) -> list[Finding]:
-    modules = (driver, damage, torch, hooks, libraries, optimizer, extensions, xla, building)
+    modules = (driver, damage, torch, hooks, libraries, optimizer, extensions, frameworks, building)
     found = {(finding.id, finding.message): finding for module in modules for finding in module.check(inspection)}
     return sorted(found.values(), key=lambda finding: SEVERITIES.index(finding.severity))

@@ -55,6 +55,7 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
         missing = [item for item in missing if item.name not in inspection.own]
     # Without a GPU, a package that can also compute on the CPU is right to.
     has_need = package.uses_torch or bool(inspection.machine.gpus or env.cuda)
+    yield from _absent_wheels(env, package)
     for finding in unmet(inspection, missing, package.name, package.uses_torch):
         if finding.id == "wrong-cuda-major" and package.uses_torch:
             finding = _with_replacement(inspection, env, package, finding)
@@ -75,6 +76,25 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
     ):
         message = f"{package.name} was built for another torch than {env.torch.version}."
         yield _with_replacement(inspection, env, package, Finding("ext-abi-mismatch", ERROR, message, [evidence]))
+
+
+def _absent_wheels(env: Env, package: Package) -> Iterator[Finding]:
+    """Find NVIDIA's wheels that a package always requires. Some look for the wheel itself, and take no other copy."""
+    required = installed.requirements(package.distribution.info / "METADATA") if package.distribution else ()
+    absent = [
+        f"{one.name}{one.specifier}"
+        for one in required
+        if one.name.startswith("nvidia-")
+        and not one.marker
+        and python.canonical_name(one.name) not in env.distributions
+    ]
+    if absent and not (package.distribution and installed.installer_name(package.distribution.info) == "conda"):
+        message = (
+            f"{package.name} requires a wheel of NVIDIA's that is not installed, and may fail to import without it."
+        )
+        yield Finding(
+            "package-missing", WARNING, message, absent, command=shlex.split(wheels.install_command(env, *absent))
+        )
 
 
 @cache

@@ -51,10 +51,11 @@ def unmet(inspection: Inspection, missing: list[Missing], package: str, uses_tor
 
     def evidence(items: list[Missing]) -> list[str]:
         notes = {item.name: f"{item.name}, needed by {inspection.short(item.needed_by)}" for item in items}
-        return [
+        lines = [
             text + (f"; the env has {inspection.short(inspection.own[name])}" if name in inspection.own else "")
             for name, text in notes.items()
-        ][:4]
+        ]
+        return [*lines[:4], *([f"also {', '.join(list(notes)[4:])}"] if lines[4:] else [])]
 
     if not wanted:
         return
@@ -75,7 +76,8 @@ def unmet(inspection: Inspection, missing: list[Missing], package: str, uses_tor
         message = (
             f"{package} is built for CUDA {major}, which driver {driver_text(inspection.machine.driver)} cannot run."
         )
-        advice = f"update the driver to {releases.major_facts(major)['driver']} or newer, or install an older {package}"
+        floor = releases.major_facts(major)["driver"]
+        advice = f"update the driver to {floor} or newer, or use an older release of {package}"
         yield Finding("driver-too-old", ERROR, message, evidence(wanted), advice)
     else:
         first = next((item for item in wanted if item.name not in inspection.own), wanted[0])

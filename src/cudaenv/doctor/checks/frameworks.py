@@ -1,15 +1,17 @@
-"""Whether TensorFlow finds its libraries, and whether it and JAX find what XLA compiles with."""
+"""Whether TensorFlow and PaddlePaddle find their libraries, and TensorFlow and JAX what XLA compiles with."""
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 from cudaenv.doctor.checks.libraries import shadowed, unmet
 from cudaenv.doctor.finding import ERROR, WARNING, Finding, Remedy, fixable
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import libraries, recipes
 from cudaenv.model.versions import numbers
-from cudaenv.probe import required_libraries, xla
+from cudaenv.probe import installed, required_libraries, xla
 from cudaenv.probe.python import Env
 from cudaenv.probe.resolution import Missing, Process
 
@@ -17,12 +19,20 @@ from cudaenv.probe.resolution import Missing, Process
 def check(inspection: Inspection) -> Iterator[Finding]:
     if (env := inspection.env) is None:
         return
-    # Both carry on with the CPU, which is right where there is no GPU.
+    # They carry on with the CPU, which is right where there is no GPU.
     severity = ERROR if inspection.machine.gpus else WARNING
-    yield from (finding._replace(severity=severity) for finding in _tensorflow(inspection, env))
+    yield from (
+        finding._replace(severity=severity) for finding in (*_tensorflow(inspection, env), *_paddle(inspection, env))
+    )
     for framework in xla.frameworks(env):
         if inspection.machine.runs(framework.major) and (finding := _compiler(inspection, env, framework)):
             yield finding._replace(severity=severity)
+        elif (
+            framework.name == "tensorflow"
+            and inspection.machine.runs(framework.major)
+            and not inspection.has_startup_hook
+        ):
+            yield from _hidden_ptxas(inspection, framework)
 
 
 def _tensorflow(inspection: Inspection, env: Env) -> Iterator[Finding]:
@@ -40,12 +50,36 @@ def _tensorflow(inspection: Inspection, env: Env) -> Iterator[Finding]:
     yield from (finding for finding in shadowed(inspection, process) if finding.severity == ERROR)
 
 
+def _paddle(inspection: Inspection, env: Env) -> Iterator[Finding]:
+    wanted, process = required_libraries.paddle(env), Process(inspection.environ, env.python)
+    absent = [
+        Missing(name, str(by)) for name, by in wanted.items() if not process.find(libraries.known()[name].plain, None)
+    ]
+    if not all(item.name in inspection.own for item in absent) or not _requires_wheels(env, "paddlepaddle-gpu"):
+        yield from unmet(inspection, absent, "paddlepaddle-gpu", uses_torch=False)
+
+
+def _requires_wheels(env: Env, name: str) -> bool:
+    found = env.distributions.get(name)
+    return found is not None and any(one.startswith("nvidia-") for one in installed.required_names(found.info))
+
+
+def _hidden_ptxas(inspection: Inspection, framework: xla.Framework) -> Iterator[Finding]:
+    """TensorFlow tries PATH before the wheel that came with it. The start-up hook puts the wheel's first."""
+    ptxas = shutil.which("ptxas", path=inspection.environ.get("PATH"))
+    if ptxas and (fault := xla.ptxas_fault(Path(ptxas), framework, inspection.machine)):
+        message = "tensorflow takes the ptxas on PATH before its own, and that one does not fit."
+        yield fixable("nvcc-mismatch", WARNING, message, [fault])
+
+
 def _compiler(inspection: Inspection, env: Env, framework: xla.Framework) -> Finding | None:
     # The start-up hook is what points XLA at the selected toolkit.
     view = inspection.view if inspection.has_startup_hook else None
     if not (evidence := xla.lacking(framework, env, inspection.environ, inspection.machine, view)):
         return None
     message = f"{framework.name} compiles its kernels with CUDA {framework.major}'s ptxas and libdevice."
+    if "xla_gpu_cuda_data_dir" in (flags := inspection.environ.get("XLA_FLAGS", "")) and "/opt/cudaenv/" not in flags:
+        return Finding("nvcc-missing", ERROR, message, evidence, "take --xla_gpu_cuda_data_dir out of XLA_FLAGS")
     selected = inspection.state["selected"]
     packages = inspection.state["toolkits"][selected]["packages"] if inspection.view else []
     is_other_major = (numbers(selected) or inspection.cuda or (framework.major,))[0] != framework.major
