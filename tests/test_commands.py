@@ -90,7 +90,7 @@ def test_a_second_project_shares_the_firsts_files(user, server):
         (["99.9"], "unavailable", 1),
         (["banana"], "bad-version", 2),
         ([], "no-version", 2),
-        (["11.8", "--gpu", "A100"], "bad-gpu", 2),
+        (["11.8", "--gpu", "Voodoo"], "bad-gpu", 2),
         (["11.8", "--driver", "12.4"], "bad-driver", 2),
         (["11.8", "--with", "tensorrt"], "bad-extra", 2),
         (["11.8", "--channel", "defaults"], "bad-channel", 2),

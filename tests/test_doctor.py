@@ -9,9 +9,10 @@ import pytest
 
 from cudaenv.doctor import checks
 from cudaenv.doctor.inspection import Inspection
+from cudaenv.model.gpus import Gpu
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.prefix import Prefix
-from cudaenv.probe.machine import Gpu, Machine
+from cudaenv.probe.machine import Machine
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system import files
 from tests.support import standins, wheels

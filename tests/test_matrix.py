@@ -16,8 +16,9 @@ from cudaenv.actions.binaries import PlaceBinaries, RemoveBinaries
 from cudaenv.errors import CudaenvError
 from cudaenv.journal import journal
 from cudaenv.model.desired import nothing, unresolved
+from cudaenv.model.gpus import capabilities
 from cudaenv.model.prefix import Prefix
-from cudaenv.model.versions import numbers, parse_capabilities
+from cudaenv.model.versions import numbers
 from cudaenv.optimizer import choice, package, rules
 from cudaenv.planning import toolkits
 from cudaenv.probe.snapshot import Snapshot
@@ -66,7 +67,7 @@ def cell(user, prefix, shipped, cuda, gpus, driver):
         apply(prefix, cuda, [RemoveBinaries(repair)])
     state, env = prefix.read(), Snapshot(prefix).env
     copy = package.find(env)
-    target = choice.Target(env, parse_capabilities(gpus), {})
+    target = choice.Target(env, capabilities(gpus), {})
     if (fault := rules.import_fault(copy.release, env, target.gpus)) and "crashes" in fault.text:
         assert standins.loaded_binary(user, [prefix.python], {**driver, "TEST_GPUS": gpus}) == ""
         return "-"

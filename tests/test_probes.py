@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from cudaenv.activation import shim
 from cudaenv.errors import UsageError
-from cudaenv.model import versions
+from cudaenv.model import gpus, versions
 from cudaenv.probe import devicecode, elf, resolution
 from tests.support import standins
 from tests.support.packages import library, put
@@ -140,4 +140,29 @@ def test_any_text_is_a_version_or_a_usage_error(text):
         parsed = versions.parse_cuda(text)
         assert versions.parse_cuda(versions.dotted(parsed)) == parsed
     with suppress(UsageError):
-        assert all(len(gpu) == 2 for gpu in versions.parse_capabilities(text))
+        assert all(len(gpu) == 2 for gpu in gpus.capabilities(text))
+
+
+CARDS = {
+    "5090": "12.0", "RTX 4090": "8.9", "rtx4070ti": "8.9", "NVIDIA GeForce RTX 3060 Laptop GPU": "8.6", "A100": "8.0",
+    "A100-SXM4-80GB": "8.0", "8xH100": "9.0", "A10G": "8.6", "RTX A1000": "8.6", "Tesla T4": "7.5", "T400": "7.5",
+    "GTX 1080 Ti": "6.1", "1660 Super": "7.5", "P100": "6.0", "P40": "6.1", "V100": "7.0", "L40S": "8.9", "GH200": "9.0",
+    "RTX 6000 Ada": "8.9", "Quadro RTX 6000": "7.5", "RTX PRO 6000 Blackwell": "12.0", "B200": "10.0", "K80": "3.7",
+    "A100, 3090;7.0": "8.0 8.6 7.0", "8.6 9.0": "8.6 9.0", "120": "12.0",
+}  # fmt: skip
+
+
+def test_cards_are_known_as_people_name_them():
+    assert {name: " ".join(map(versions.dotted, gpus.capabilities(name))) for name in CARDS} == CARDS
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("RTX 6000", "generations"), ("A100 3090", "several cards"), ("RX 7900", "neither")]
+)
+def test_a_name_that_is_not_one_card_is_refused(plain, name, said):
+    assert said in plain.error("doctor", "--gpu", name, "-p", plain.folder, code=2)["message"]
+
+
+def test_a_driver_older_than_the_card_is_a_finding(plain):
+    [finding] = plain.json("doctor", "--gpu", "5090", "--driver", "550.54", "-p", plain.folder, code=1)["findings"]
+    assert finding["id"] == "driver-too-old" and "5090 (compute capability 12.0)" in finding["message"]

@@ -12,7 +12,8 @@ from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import Edits, Workspace
 from cudaenv.model import ownership
 from cudaenv.model.desired import Desired, Toolkit, is_second_cudnn
-from cudaenv.model.versions import numbers, parse_capabilities
+from cudaenv.model.gpus import capabilities
+from cudaenv.model.versions import numbers
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import host_compiler
 from cudaenv.toolkit.resolve import has_nvcc
@@ -27,7 +28,7 @@ def _serves(other: Toolkit, toolkit: Toolkit) -> bool:
 def wanted_views(snapshot: Snapshot, desired: Desired) -> dict[str, Entries]:
     own = links.EnvLibraries.of(snapshot.prefix, snapshot.env)
     alias = preload.needs_driver_alias(for_another_machine=bool(desired["gpu"] or desired["driver"]))
-    gpus = sorted(set(parse_capabilities(desired["gpu"]))) if desired["gpu"] else []
+    gpus = sorted(set(capabilities(desired["gpu"]))) if desired["gpu"] else []
     views = {}
     for minor, toolkit in desired["toolkits"].items():
         host = host_compiler.choose(snapshot, toolkit) if has_nvcc(toolkit["packages"]) else None

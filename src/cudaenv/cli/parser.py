@@ -22,7 +22,7 @@ SHARED: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "channel": (("--channel",), {"metavar": "nvidia|conda-forge|URL", "help": "where the toolkit comes from"}),
     "gpu": (
         ("--gpu",),
-        {"metavar": "7.0,8.6", "help": "compute capabilities of the target machine (default: detected)"},
+        {"metavar": "A100,8.6", "help": "cards or compute capabilities of the target machine (default: detected)"},
     ),
     "driver": (("--driver",), {"metavar": "535.104", "help": "driver of the target machine (default: detected)"}),
 }

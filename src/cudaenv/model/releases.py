@@ -55,6 +55,12 @@ def span(gpu: Version) -> tuple[Version, Version | None]:
     return first, last[0] if last else None
 
 
+def first_driver(gpu: Version) -> int:
+    """Return the first driver branch that knows a GPU; 0 if that is not known."""
+    table = recipes.load("toolkits")["first_driver"]
+    return int(table.get(dotted(gpu), 0))
+
+
 def compiles_for(minor: Version, gpu: Version) -> bool:
     first, last = span(gpu)
     return first <= minor[:2] <= (last or minor[:2])

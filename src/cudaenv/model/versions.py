@@ -32,18 +32,3 @@ def parse_cuda(text: str) -> Version:
     if re.fullmatch(r"[0-9]{1,2}(\.[0-9]{1,3}){0,2}", bare):
         return numbers(bare)
     raise UsageError("bad-version", f"{text!r} is not a CUDA version", "write it as 11.8, 11.8.0, 12 or cu118")
-
-
-def parse_capabilities(text: str) -> tuple[Version, ...]:
-    """Compute capabilities as people type them: "7.0,8.6", "sm_86" or "8.6;9.0+PTX"."""
-    found: list[Version] = []
-    for word in re.findall(r"[^,;\s]+", text.lower()) or [text]:
-        match = re.fullmatch(r"(?:sm_?|compute_)?([3-9]|1[0-9])\.?([0-9])[af]?(?:\+ptx)?", word)
-        if not match:
-            raise UsageError(
-                "bad-gpu",
-                f"{word!r} is not a compute capability",
-                "write it as 8.6 or 7.0,8.6; `nvidia-smi --query-gpu=compute_cap --format=csv` prints yours",
-            )
-        found.append((int(match[1]), int(match[2])))
-    return tuple(found)

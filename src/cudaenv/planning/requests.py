@@ -233,7 +233,7 @@ def check_gpus(toolkit: Toolkit, machine: Machine, must: bool) -> None:
     minor = numbers(minor_of(toolkit))
     for gpu in machine.capabilities if toolkit["packages"] else ():
         if not releases.compiles_for(minor, gpu):
-            message = f"CUDA {dotted(minor)} cannot compile for compute capability {dotted(gpu)}"
+            message = f"CUDA {dotted(minor)} cannot compile for {machine.titles([gpu])}"
             if must:
                 hint = f"use {releases.describe_span(gpu)}, with a torch to match"
                 raise CudaenvError("no-kernel-image", message, hint)

@@ -5,23 +5,19 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from cudaenv.errors import UsageError
 from cudaenv.model import releases
+from cudaenv.model.gpus import Gpu, parse
 from cudaenv.model.platform import PLATFORM
-from cudaenv.model.versions import Version, numbers, parse_capabilities
+from cudaenv.model.versions import Version, numbers
 from cudaenv.probe import loader
 from cudaenv.system import process
 
 TIMEOUT = 15
-
-
-class Gpu(NamedTuple):
-    name: str
-    capability: Version
-    uuid: str = ""
 
 
 class Machine(NamedTuple):
@@ -34,6 +30,15 @@ class Machine(NamedTuple):
     @property
     def capabilities(self) -> list[Version]:
         return sorted({gpu.capability for gpu in self.gpus})
+
+    def titles(self, capabilities: Sequence[Version]) -> str:
+        """Return the cards of these capabilities as messages name them."""
+        return ", ".join(dict.fromkeys(gpu.title for gpu in self.gpus if gpu.capability in capabilities))
+
+    @property
+    def cards_newer_than_driver(self) -> list[Version]:
+        """The capabilities that came out after the driver, which therefore does not know them."""
+        return [gpu for gpu in self.capabilities if self.driver and self.driver[0] < releases.first_driver(gpu)]
 
     def runs(self, major: int) -> bool:
         """Return whether programs of this CUDA major run here, counting a forward-compatibility libcuda."""
@@ -58,7 +63,7 @@ def target(gpu: str, driver: str, stored: tuple[str, str] = ("", "")) -> Machine
             "bad-driver", f"{driver!r} is not a driver version", "write it as nvidia-smi shows it: 535.104.05 or 535"
         )
     if gpu:  # another machine, so this one's driver says nothing about it
-        return Machine(numbers(driver.strip()), tuple(Gpu("", cc) for cc in parse_capabilities(gpu)), described=True)
+        return Machine(numbers(driver.strip()), parse(gpu), described=True)
     return detect()._replace(driver=numbers(driver.strip())) if driver else detect()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cudaenv.errors import CudaenvError
-from cudaenv.model import recipes
+from cudaenv.model import gpus, recipes
 from cudaenv.model.desired import (
     PROFILES,
     Build,
@@ -18,7 +18,7 @@ from cudaenv.model.desired import (
     parse_extras,
     unresolved,
 )
-from cudaenv.model.versions import Version, dotted, parse_capabilities, parse_cuda
+from cudaenv.model.versions import Version, dotted, parse_cuda
 
 FORMAT = 1
 LARGEST = 10_000_000
@@ -153,7 +153,7 @@ def _settings(top: dict[str, Any]) -> Desired:
     desired = nothing()
     target = _table(top.get("target", {}), "target", ("gpu", "driver"))
     if gpu := ",".join(_texts(target, "gpu")):
-        parse_capabilities(gpu)
+        gpus.parse(gpu)
         desired["gpu"] = gpu
     if driver := _text(target, "driver"):
         desired["driver"] = driver

@@ -62,7 +62,7 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         return
     for gpu in inspection.machine.capabilities:
         if not releases.compiles_for(inspection.nvcc, gpu):
-            message = f"Compiling for compute capability {dotted(gpu)} takes {releases.describe_span(gpu)}."
+            message = f"Compiling for {inspection.machine.titles([gpu])} takes {releases.describe_span(gpu)}."
             is_cured = bool(inspection.cuda) and releases.compiles_for(inspection.cuda, gpu)
             advice = "use a torch and a toolkit of such a release"
             yield Finding("nvcc-mismatch", WARNING, message, [found], advice, add if is_cured else [])

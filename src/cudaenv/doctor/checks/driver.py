@@ -34,6 +34,12 @@ def check(inspection: Inspection) -> Iterator[Finding]:
             f"torch is built for CUDA {dotted(inspection.cuda)}, which driver {driver_text(machine.driver)} cannot run."
         )
         yield Finding("driver-too-old", ERROR, message, [f"CUDA {inspection.cuda[0]} needs driver {floor}"], fix)
+    if cards := machine.cards_newer_than_driver:
+        floor = str(max(map(releases.first_driver, cards)))
+        message = f"Driver {driver_text(machine.driver)} is older than {machine.titles(cards)}, and cannot drive it."
+        yield Finding(
+            "driver-too-old", ERROR, message, [f"it needs driver {floor}"], f"update the driver to {floor} or newer"
+        )
     if not machine.described:
         yield from _uvm(inspection) if machine.gpus else _why_no_gpu(inspection, driver)
 

@@ -64,7 +64,7 @@ def device_code(inspection: Inspection, path: Path, name: str, fix: str = "") ->
             yield Finding(
                 "no-kernel-image" if lacking == gpus else "mixed-gpus",
                 ERROR,
-                f"{name} has no code for compute capability {', '.join(map(dotted, lacking))}.",
+                f"{name} has no code for {inspection.machine.titles(lacking)}.",
                 [f"{inspection.short(path)} has {', '.join(map(dotted, held))}"],
                 fix
                 or f"install {build}" + (", or hide that card with CUDA_VISIBLE_DEVICES" if lacking != gpus else ""),
