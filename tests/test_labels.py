@@ -160,7 +160,7 @@ def test_a_compiler_is_brought_only_if_the_systems_is_refused(user, compilers, b
     said = user("run", "-p", "env", "--", "nvcc", "x.cu").stdout
     assert flag in said and ("-ccbin" in said) == bool(flag)
     assert user("run", "-p", "env", "--", "nvcc", "-ccbin", "mine").stdout.count("-ccbin") == 1
-    assert len(os.listdir(user.folder / "env/opt/cudaenv/current/bin")) == (3 if brought else 1)
+    assert len(os.listdir(user.folder / "env/opt/cudaenv/current/bin")) == (4 if brought else 2)
 
 
 def test_a_channel_url_serves_as_the_source(user, server):
