@@ -119,7 +119,7 @@ def test_a_finding_names_the_distribution_once_and_no_file_name_reaches_pip(user
     own(packages, "torchaudio", paths[2:], requires=["torch (==2.4.1)"] * (cause == "pin"))
     other, companion = sorted(errors(user), key=lambda found: found["message"])
     assert other["message"].startswith("auto-gptq ") and other["command"] is None and "pip" not in other["fix"]
-    assert companion["command"][-3:] == ["--no-deps", "--force-reinstall", "torchaudio==2.5.1"]
+    assert companion["command"] == ["cudaenv", "doctor", "--fix"]
     assert companion["fix"] == shlex.join(companion["command"])
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from cudaenv import events
+from cudaenv.actions.wheel_files import existing_files, normal
 from cudaenv.errors import OptimizerError
 from cudaenv.journal.plan import Description
 from cudaenv.journal.workspace import IF_EMPTY, Edits, Workspace, kept_path
@@ -20,7 +21,7 @@ from cudaenv.model import ownership
 from cudaenv.model.prefix import Prefix
 from cudaenv.model.state import Wheel
 from cudaenv.optimizer import package, wheels
-from cudaenv.probe import installed, python
+from cudaenv.probe import python
 from cudaenv.probe.python import Distribution
 from cudaenv.system import cache_entries, files
 
@@ -72,10 +73,10 @@ class InstallWheel(NamedTuple):
                 names = _transfer(info, site, copy=False)
         distribution = python.distributions(site)[self.name]
         names = _mark_as_ours(distribution.info, names)
-        old = _existing_files(self.replaces.info) if self.replaces else []
+        old = existing_files(self.replaces.info) if self.replaces else []
         edits = self._keep_originals(work, env.site, old, names)
-        edits |= {_normal(env.site, name): None for name in old}
-        edits |= {_normal(env.site, name): _normal(site, name) for name in _largest_new_parts(env.site, names)}
+        edits |= {normal(env.site, name): None for name in old}
+        edits |= {normal(env.site, name): normal(site, name) for name in _largest_new_parts(env.site, names)}
         edits |= _emptied_folders(env.site, old)
         work.state["wheels"][self.name] = Wheel(
             version=distribution.version,
@@ -94,7 +95,7 @@ class InstallWheel(NamedTuple):
             message = f"{self.name} has a file where the env has the folder {site / folders[0]}"
             raise OptimizerError("in-the-way", message, "move that folder elsewhere, then run the command again")
         for name in overwritten:
-            events.listener.warn(f"{self.name} replaces {_normal(site, name)}, which `cudaenv remove --all` puts back")
+            events.listener.warn(f"{self.name} replaces {normal(site, name)}, which `cudaenv remove --all` puts back")
         kept = {name: site / name for name in (*overwritten, *([] if self.replaces_ours else old))}
         if not kept:
             return {}
@@ -126,10 +127,10 @@ class RemoveWheel(NamedTuple):
         return Description(f"remove {new}", f"restore {new}", True, (self.name, self.site))
 
     def stage(self, work: Workspace) -> Edits:
-        old = _existing_files(self.ours.info) if self.ours else []
-        edits: Edits = {_normal(self.site, name): None for name in old}
+        old = existing_files(self.ours.info) if self.ours else []
+        edits: Edits = {normal(self.site, name): None for name in old}
         for name, kept in originals(work.prefix, self.name).items():
-            if (path := _normal(self.site, name)) in edits or not os.path.lexists(path):
+            if (path := normal(self.site, name)) in edits or not os.path.lexists(path):
                 edits[path] = work.same_file(kept)
             elif not files.is_copy_of(kept, path):
                 edits[kept_path(work.prefix, path, "had an earlier file of yours")] = work.same_file(kept)
@@ -160,26 +161,15 @@ class ReleaseOriginal(NamedTuple):
         return edits | {folder: None}
 
 
-def _normal(site: Path, name: str) -> Path:
-    return Path(os.path.normpath(site / name))
-
-
-def _existing_files(info: Path) -> list[str]:
-    """Return an installed distribution's files, relative to site-packages."""
-    listed = {entry.path for entry in installed.record(info)} | {f"{info.name}/{name}" for name, _ in files.walk(info)}
-    paths = {name: info.parent / name for name in listed}
-    return sorted(name for name, path in paths.items() if os.path.lexists(path) and not files.is_folder(path))
-
-
 def _transfer(info: Path, site: Path, copy: bool) -> list[str]:
     """Bring a distribution's files into the folder `site`, and return their names."""
-    names = _existing_files(info)
+    names = existing_files(info)
     if copy:  # with binaries that the user added by hand, and without the `tests` that some releases put at the top
         added = [f"{package.NAME}/{name}" for name, _ in files.walk(info.parent / package.NAME)]
         names = sorted({name for name in (*names, *added) if name.startswith(package.NAME)})
-    names = [name for name in names if not os.path.isabs(name) and _normal(site, name).is_relative_to(site.parents[3])]
+    names = [name for name in names if not os.path.isabs(name) and normal(site, name).is_relative_to(site.parents[3])]
     for name in names:
-        target = _normal(site, name)
+        target = normal(site, name)
         target.parent.mkdir(parents=True, exist_ok=True)
         if copy:
             shutil.copy(info.parent / name, target)
@@ -200,7 +190,7 @@ def _mark_as_ours(info: Path, names: list[str]) -> list[str]:
     entries = [RecordEntry(record, None, None)]
     with open(os.devnull, "wb") as nowhere:
         for name in hashed:
-            with _normal(info.parent, name).open("rb") as file:
+            with normal(info.parent, name).open("rb") as file:
                 digest, size = copyfileobj_with_hashing(file, nowhere, "sha256")
             entries.append(RecordEntry(name, Hash("sha256", digest), size))
     with construct_record_file([("purelib", entry) for entry in entries]) as stream:  # type: ignore[misc]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 ERROR, WARNING, HARMLESS = "error", "warning", "harmless"
+FIX = ("cudaenv", "doctor", "--fix")
 SEVERITIES = (ERROR, WARNING, HARMLESS)
 
 
@@ -17,6 +18,7 @@ class Remedy(NamedTuple):
     optimizer: bool = False
     major: int = 0  # the CUDA that the sonames are for, if that is known
     parts: tuple[str, ...] = ()  # of the selected toolkit, as `--with` names them
+    wheels: tuple[tuple[str, str], ...] = ()  # distributions to install anew, each with its version specifier
 
 
 class Finding(NamedTuple):
@@ -31,6 +33,10 @@ class Finding(NamedTuple):
     @property
     def fix(self) -> str:
         return shlex.join(self.command) or self.advice
+
+    def cured_by_wheel(self, name: str, specifier: str) -> Finding:
+        """Return the finding as one that `doctor --fix` repairs by installing this distribution."""
+        return self._replace(command=FIX, remedy=Remedy(wheels=((name, specifier),)))
 
     def as_dict(self) -> dict[str, object]:
         return {
@@ -54,4 +60,4 @@ def fixable(
 ) -> Finding:
     """Return a finding that `doctor --fix` repairs."""
     remedy = Remedy(tuple(sonames), optimizer, major)
-    return Finding(id, severity, message, evidence, command=("cudaenv", "doctor", "--fix"), remedy=remedy)
+    return Finding(id, severity, message, evidence, command=FIX, remedy=remedy)

@@ -8,9 +8,12 @@ from cudaenv.doctor.finding import ERROR, Finding, Remedy
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
-from cudaenv.manage import supply
+from cudaenv.manage import supply, wheel_sets
 from cudaenv.manage.install import Outcome
+from cudaenv.planning import torch_choice
+from cudaenv.planning.wheel_sets import WheelSet
 from cudaenv.probe import consumers, resolution
+from cudaenv.probe.snapshot import Snapshot
 
 
 def repair(
@@ -25,7 +28,16 @@ def repair(
         wanted = {(soname, remedy.major) for remedy in remedies for soname in remedy.sonames}
         with_optimizer = any(remedy.optimizer for remedy in remedies)
         parts = sorted({part for remedy in remedies for part in remedy.parts})
-        outcomes += supply.supply(journal, inspection.snapshot, client, channel, wanted, with_optimizer, parts)
+        snapshot, specifiers = (
+            inspection.snapshot,
+            dict(sorted(wheel for remedy in remedies for wheel in remedy.wheels)),
+        )
+        if wheels := wheel_sets.match(journal, snapshot, client, specifiers) if specifiers else None:
+            snapshot = snapshot if journal.dry_run else snapshot.renewed()
+        done = supply.supply(journal, snapshot, client, channel, wanted, with_optimizer, parts)
+        if wheels:
+            _add_wheels(journal, snapshot, done[0], wheels)
+        outcomes += done
         if journal.dry_run:
             break
         resolution.forget()
@@ -39,6 +51,22 @@ def repair(
     if not journal.dry_run:
         _check_loading(inspection, tried - {finding.remedy for finding in findings})
     return outcomes, inspection, findings
+
+
+def _add_wheels(journal: Journal, snapshot: Snapshot, outcome: Outcome, wheels: WheelSet) -> None:
+    """Check wheels that were swapped, and list them in the outcome of the plan that followed."""
+    outcome["changed"] = True
+    outcome["download_bytes"] += sum(wheels.sizes.values())
+    outcome["actions"][:0] = [swap.words() for swap in wheels.swaps]
+    outcome["removals"][:0] = [swap.words() for swap in wheels.swaps if swap.old]
+    current = snapshot.renewed()
+    if (
+        current.env
+        and current.env.torch
+        and not journal.dry_run
+        and not torch_choice.fault(current.env, current.machine)
+    ):
+        outcome["checks"] += wheel_sets.check(journal, current, list(wheels.versions))
 
 
 def _check_loading(inspection: Inspection, remedies: set[Remedy]) -> None:

@@ -11,14 +11,18 @@ from functools import cached_property
 from pathlib import Path
 
 from cudaenv.activation import variables
+from cudaenv.doctor.finding import Finding
 from cudaenv.errors import CudaenvError
 from cudaenv.model import recipes
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.optimizer import package
+from cudaenv.planning import torch_choice
+from cudaenv.planning.torch_choice import Wish
 from cudaenv.probe import copies, elf, package_binaries
 from cudaenv.probe.resolution import Process
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system import process
+from cudaenv.wheels import settings
 
 TORCH_LIBRARIES = ("libtorch_global_deps.so", "libtorch_python.so", "libtorch_cuda.so", "libtorch_cuda_linalg.so")
 
@@ -77,6 +81,28 @@ class Inspection:
     @cached_property
     def packages(self) -> list[package_binaries.Package]:
         return package_binaries.in_env(self.env) if self.env else []
+
+    @cached_property
+    def torch_is_changeable(self) -> bool:
+        with suppress(CudaenvError):
+            if self.env:
+                torch_choice.check_changeable(self.snapshot, self.env)
+                return True
+        return False
+
+    @property
+    def has_torch_index(self) -> bool:
+        return bool(settings.torch_index(self.snapshot.variables))
+
+    def with_other_torch(self, finding: Finding) -> Finding:
+        """Return a finding about torch itself with `cudaenv torch` as its cure, or with why that would not work."""
+        assert self.env and self.env.torch
+        try:
+            torch_choice.check_changeable(self.snapshot, self.env)
+            torch_choice.candidates(self.env, self.machine, self.has_torch_index, Wish(), Wish())
+        except CudaenvError as error:
+            return finding._replace(advice=error.hint)
+        return finding._replace(command=("cudaenv", "torch"))
 
     @cached_property
     def optimizer(self) -> package.Copy | None:

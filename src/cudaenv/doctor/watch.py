@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from cudaenv.doctor import explain
 from cudaenv.doctor.checks.libraries import unmet
-from cudaenv.doctor.finding import ERROR, WARNING, Finding
+from cudaenv.doctor.finding import ERROR, FIX, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
 from cudaenv.model import libraries, releases
@@ -60,7 +60,7 @@ def run(inspection: Inspection, command: Sequence[str], output_to: int) -> Watch
 
 def _beyond_repair(cause: Finding) -> Finding:
     """Return a finding from the output without `doctor --fix` as its cure. The checks' own findings offer that."""
-    if list(cause.command) != ["cudaenv", "doctor", "--fix"]:
+    if tuple(cause.command) != FIX:
         return cause
     return cause._replace(
         command=(), advice="cudaenv sees nothing to supply for this; see the program's own requirements"

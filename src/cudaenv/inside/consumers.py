@@ -1,7 +1,7 @@
 """Runs the real consumers of CUDA and prints what they loaded, a fact a line, so that a crash keeps what came before.
 
 The argument is JSON: `libraries` (names to load), `cudnn` (a file to check), or `optimizer` (bitsandbytes' folder) with
-`gpus` (capabilities) and `described`.
+`gpus` (capabilities) and `described`; or `companions` (modules to import after torch) with `described`.
 """
 
 from __future__ import annotations
@@ -109,7 +109,47 @@ def check_optimizer(torch: Any, folder: str, gpus: list[tuple[int, ...]], real: 
     say("steps", errors)
 
 
-def main(cudnn: str = "", optimizer: str = "", gpus: Any = (), described: bool = False, libraries: Any = ()) -> None:
+def check_companions(names: list[str]) -> None:
+    """Import each, with its compiled part. An undeclared import that the env lacks is reported, and is no failure."""
+    for name in names:
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if (error.name or name).partition(".")[0] in (name, "torch"):
+                raise
+            say(f"{name} lacks", error.name)
+            continue
+        # These two go on without their kernels.
+        if failure := getattr(sys.modules.get(f"{name}._cpp_lib"), "_cpp_library_load_exception", None):
+            raise SystemExit(f"{name}: {' '.join(str(failure).split())}")
+        if not getattr(sys.modules.get(f"{name}.extension"), "_has_ops", lambda: True)():
+            raise SystemExit(f"{name} cannot load its compiled operators")
+
+
+def run_kernels(torch: Any) -> None:
+    """Run a kernel of torch's own and one of cuBLAS on each GPU that has room for it."""
+    torch.cuda.init()
+    worked = 0
+    for device in range(torch.cuda.device_count()):
+        try:
+            ones = torch.ones(8, 8, device=f"cuda:{device}")
+            if float((ones @ ones).sum()) != 8**3:
+                raise SystemExit(f"GPU {device} computes a wrong result")
+            worked += 1
+        except RuntimeError as error:
+            if "out of memory" not in str(error) and "busy or unavailable" not in str(error):
+                raise
+    say("kernels", worked)
+
+
+def main(
+    cudnn: str = "",
+    optimizer: str = "",
+    gpus: Any = (),
+    described: bool = False,
+    libraries: Any = (),
+    companions: Any = None,
+) -> None:
     for name in libraries:
         ctypes.CDLL(name)
     if libraries:
@@ -119,6 +159,10 @@ def main(cudnn: str = "", optimizer: str = "", gpus: Any = (), described: bool =
     import torch
 
     say("torch", mapped())
+    if companions is not None:
+        check_companions(companions)
+        if not described:
+            run_kernels(torch)
     if optimizer:
         check_optimizer(torch, optimizer, list(map(tuple, gpus)), not described and torch.cuda.is_available())
 

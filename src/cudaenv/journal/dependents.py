@@ -36,6 +36,6 @@ def needed_wheels(prefix: Prefix, entries: list[Entry]) -> dict[str, Needed]:
 
 
 def _earlier_version(entry: Entry, name: str) -> str:
-    replaced = (Path(step.path) for step in entry["steps"] if step.before and step.path.endswith("/METADATA"))
-    parsed = (python.parse_info_name(path.parent.name) for path in replaced)
+    replaced = (Path(step.path.removesuffix("/METADATA")) for step in entry["steps"] if ":" in step.before)
+    parsed = (python.parse_info_name(path.name) for path in replaced)
     return next((found[1] for found in parsed if found and found[0] == name), "")

@@ -80,13 +80,14 @@ class Journal:
                 format=FORMAT,
                 id=os.urandom(4).hex(),
                 undo=description.undo,
-                wheel=self._wheel_note(*description.wheel) if description.wheel else None,
+                wheel=self._wheel_note(*description.wheel, list(planned)) if description.wheel else None,
                 steps=[step for step, _ in planned.values()],
             )
             self._pending.perform(entry, [staged for _, staged in planned.values()])
 
-    def _wheel_note(self, name: str, site: Path) -> WheelNote:
-        neighbours = [folder for folder in files.listdir(site) if folder.endswith("-info")]
+    def _wheel_note(self, name: str, site: Path, arriving: list[Path]) -> WheelNote:
+        folders = [*files.listdir(site), *(path.name for path in arriving if path.parent == site)]
+        neighbours = [folder for folder in folders if folder.endswith("-info")]
         return WheelNote(name=name, site=self.prefix.relative(site), neighbours=neighbours)
 
     def commit(self) -> None:

@@ -67,7 +67,7 @@ def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, wi
         plan_optimizer = optimizer.not_asked_for
         if wanted.is_asked_for or (wanted.project_is_silent and toolkit["profile"] != "needed"):
             plan_optimizer = partial(optimizer.plan, snapshot, client, pin=wanted.pin)
-    return _select(journal, snapshot, client, toolkit, settings, Nvcc.MAKE_WORK, plan_optimizer)
+    return select(journal, snapshot, client, toolkit, settings, Nvcc.MAKE_WORK, plan_optimizer)
 
 
 def repair_optimizer(
@@ -103,10 +103,10 @@ def add_least(
             sonames = [*sonames, *optimizer.sonames(snapshot, release, pin)]
     toolkit = requests.smallest(snapshot, client, channel, project, sonames, major, parts)
     plan_optimizer = partial(optimizer.plan, snapshot, client, release, pin, binary) if with_optimizer else None
-    return _select(journal, snapshot, client, toolkit, settings, Nvcc.IGNORE, plan_optimizer, optimizer_is_required)
+    return select(journal, snapshot, client, toolkit, settings, Nvcc.IGNORE, plan_optimizer, optimizer_is_required)
 
 
-def _select(
+def select(
     journal: Journal,
     snapshot: Snapshot,
     client: Client,

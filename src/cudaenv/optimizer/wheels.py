@@ -24,21 +24,21 @@ def pip(env: Env) -> list[str]:
     return [*process.module_command(sys.executable, "pip"), "--python", str(env.python)]
 
 
-def _uv(env: Env) -> str | None:
+def uv_of(env: Env) -> str | None:
     """Return uv, if it is the env's installer."""
     return None if "pip" in env.packages else shutil.which("uv")
 
 
 def install_command(env: Env, *requirements: str) -> str:
     """Return the command with which a user installs these into the env."""
-    if _uv(env):
+    if uv_of(env):
         return shlex.join(["uv", "pip", "install", "--python", str(env.python), *requirements])
     return process.shown([*pip(env), "install", *requirements]).removeprefix("$ ")
 
 
 def _install(env: Env, arguments: Sequence[str], what: str, offline: bool) -> None:
     """Run the installer. `arguments` must send the files elsewhere than into the env."""
-    if uv := _uv(env):
+    if uv := uv_of(env):
         command = [uv, "pip", "install", "--python", str(env.python), *(["--offline"] if offline else [])]
     else:
         # Without --ignore-installed, pip would uninstall the env's copy.
@@ -56,9 +56,8 @@ def install_aside(env: Env, name: str, arguments: Sequence[str], folder: Path, o
     """Install for the env's Python, but under `folder`. Return the .dist-info of the distribution `name`."""
     with events.listener.step(f"Installing {name}"):
         _install(env, ["--prefix", str(folder), *arguments], name, offline)
-    for site in sorted([*folder.glob("lib*/*/*-packages"), *folder.glob("local/lib*/*/*-packages")]):
-        if found := python.distributions(site).get(name):
-            return found.info
+    if found := python.distributions_under(folder).get(name):
+        return found.info
     raise OptimizerError("installer", f"the installer did not deliver {name}", "check pip's and uv's settings")
 
 

@@ -84,6 +84,32 @@ class ConsumersWork(NamedTuple):
         return found
 
 
+class TorchWorks(NamedTuple):
+    """Import torch and these companions in a child, and run a kernel on each GPU that is here."""
+
+    companions: list[str]
+
+    def run(self, work: Workspace) -> dict[str, str]:
+        snapshot, prefix = work.snapshot, work.prefix
+        assert snapshot.env and snapshot.env.torch
+        activated = variables.apply(snapshot.variables, prefix.path, prefix.view(work.state["selected"]))
+        is_elsewhere = snapshot.machine.described or not snapshot.machine.gpus
+        with events.listener.step(f"Checking {', '.join(['torch', *self.companions])}"):
+            report = consumers.ask(snapshot.env, activated, companions=self.companions, described=is_elsewhere)
+        if report.problem:
+            hint = "nothing was changed; `cudaenv doctor` may show why, or name another release"
+            raise CudaenvError("would-break", "the new wheels do not work in this env", hint, report.problem)
+        lacking = {name: report.facts[f"{name} lacks"] for name in self.companions if f"{name} lacks" in report.facts}
+        for name, module in lacking.items():
+            events.listener.warn(f"{name} imports {module}, which the env lacks")
+        names = ", ".join(["torch", *(name for name in self.companions if name not in lacking)])
+        count = report.facts.get("kernels", 0)
+        kernels = (
+            f"a kernel runs on {count} GPU{'s' * (count > 1)}" if count else "no kernel was run, as that needs the GPU"
+        )
+        return {"torch": f"importing {names} works; {kernels}"}
+
+
 def _optimizer_result(snapshot: Snapshot, env: Env, report: Report, expected: str) -> dict[str, str]:
     """Return what bitsandbytes loaded and how far it was checked. Raise unless that is a working CUDA binary."""
     from cudaenv.optimizer import accept, package, rules

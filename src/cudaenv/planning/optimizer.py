@@ -13,7 +13,7 @@ from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.inside import placement
 from cudaenv.journal.plan import Action
-from cudaenv.model import libraries
+from cudaenv.model import libraries, torch_builds
 from cudaenv.model.versions import numbers
 from cudaenv.optimizer import accept, choice, package, rules
 from cudaenv.optimizer import wheels as installers
@@ -21,8 +21,6 @@ from cudaenv.optimizer.package import NAME, Copy
 from cudaenv.planning import wheels
 from cudaenv.probe.python import Env, why_no_cuda_torch
 from cudaenv.probe.snapshot import Snapshot
-
-FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
 
 
 class OptimizerPlan(NamedTuple):
@@ -158,5 +156,5 @@ def _import_arguments(env: Env, name: str) -> list[str]:
     if numpy := env.distributions.get("numpy"):
         limit = f"=={numpy.version}"
     else:
-        limit = "<2" if numbers(env.torch.version) < FIRST_TORCH_FOR_NUMPY_2 else ""
+        limit = "<2" if numbers(env.torch.version) < torch_builds.FIRST_FOR_NUMPY_2 else ""
     return ["--only-binary=:all:", *([name] if name != "numpy" else []), f"numpy{limit}"]

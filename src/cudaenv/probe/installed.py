@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +27,13 @@ def record(info: Path, containing: str = "") -> list[RecordEntry]:
         with suppress(InvalidRecordEntry):
             entries += [RecordEntry.from_elements(*row) for row in parse_record_file([line])]
     return [entry for entry in entries if "__pycache__/" not in entry.path]
+
+
+def recorded_paths(info: Path) -> list[str]:
+    """Return the paths in a RECORD. Parsing it as CSV would take a second in a large env."""
+    with suppress(OSError):
+        return re.findall(r"(?m)^[^,\n]+", os.fsdecode((info / "RECORD").read_bytes()))
+    return []
 
 
 def matches(entry: RecordEntry, path: Path) -> bool:
@@ -59,6 +68,16 @@ def requirements(metadata: Path) -> Iterator[Requirement]:
     for text in texts:
         with suppress(InvalidRequirement):
             yield Requirement(text)
+
+
+def applying(info: Path, python_version: tuple[int, ...]) -> Iterator[Requirement]:
+    """Yield what a distribution requires on this system and Python, without its extras."""
+    version = ".".join(map(str, python_version))
+    markers = {"python_version": version.rpartition(".")[0], "python_full_version": version, "extra": ""}
+    for requirement in requirements(info / ("METADATA" if info.suffix == ".dist-info" else "PKG-INFO")):
+        with suppress(ValueError, KeyError):
+            if not requirement.marker or requirement.marker.evaluate(markers):
+                yield requirement
 
 
 def required_names(info: Path) -> set[str]:

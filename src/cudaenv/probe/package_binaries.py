@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from cudaenv.inside.libraries import Binary
 from cudaenv.model import libraries, recipes
-from cudaenv.probe import elf, python
+from cudaenv.probe import elf, installed, python
 from cudaenv.probe.python import Distribution, Env
 from cudaenv.system import files
 
@@ -70,7 +70,7 @@ def _owners(site: Path) -> Iterator[tuple[str, Distribution | None, list[Path]]]
     """Yield each distribution's libraries from its RECORD, and then those in folders that no RECORD names."""
     claimed = set(OTHERWISE_CHECKED)
     for name, distribution in python.distributions(site).items():
-        recorded = _recorded_files(distribution.info)
+        recorded = installed.recorded_paths(distribution.info)
         claimed |= {entry.partition("/")[0] for entry in recorded}
         yield name, distribution, [site / entry for entry in recorded if _is_loadable(entry)]
     for top in sorted(set(files.listdir(site)) - claimed):
@@ -78,13 +78,6 @@ def _owners(site: Path) -> Iterator[tuple[str, Distribution | None, list[Path]]]
             walked = ((os.path.relpath(folder, site), names) for folder, _, names in os.walk(site / top))
             entries = [top, *(f"{folder}/{name}" for folder, names in walked for name in names)]
             yield top.partition(".")[0], None, [site / entry for entry in entries if _is_loadable(entry)]
-
-
-def _recorded_files(info: Path) -> list[str]:
-    """Return the paths in a RECORD. Parsing it as CSV would take a second in a large env."""
-    with suppress(OSError):
-        return re.findall(r"(?m)^[^,\n]+", os.fsdecode((info / "RECORD").read_bytes()))
-    return []
 
 
 def _is_loadable(entry: str) -> bool:

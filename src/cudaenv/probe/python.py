@@ -85,6 +85,12 @@ def distributions(site: Path) -> dict[str, Distribution]:
     return {found[0]: Distribution(found[1], site / name) for found, name in parsed if found}
 
 
+def distributions_under(prefix: Path) -> dict[str, Distribution]:
+    """Return what an installer has put under a `--prefix`."""
+    sites = sorted([*prefix.glob("lib*/*/*-packages"), *prefix.glob("local/lib*/*/*-packages")])
+    return {name: found for site in sites for name, found in distributions(site).items()}
+
+
 def assigned(path: Path, name: str) -> str:
     """Return the string that a source file gives to `name`, as a variable, a keyword or a dictionary key."""
     text = path.read_text(encoding="utf-8", errors="replace") if os.path.isfile(path) else ""

@@ -55,6 +55,12 @@ class Snapshot:
         """Return a new snapshot of the same prefix and target, for after a change."""
         return Snapshot(self.prefix, self.gpu, self.driver, self.stored_target)
 
+    def supposing(self, env: Env) -> Snapshot:
+        """Return a snapshot in which the env is as a change would leave it, to plan what follows that change."""
+        future = Snapshot(self.prefix, self.gpu, self.driver, self.stored_target, self.state)
+        vars(future)["env"] = env
+        return future
+
     @cached_property
     def folder(self) -> Path:
         """The project's root, which is the working folder or one above it."""

@@ -12,6 +12,7 @@ from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import releases
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import dotted, numbers
+from cudaenv.planning import torch_choice
 from cudaenv.probe import compiler, nvcc
 from cudaenv.project import host_compiler
 
@@ -37,7 +38,7 @@ def check(inspection: Inspection) -> Iterator[Finding]:
     selected = inspection.state["toolkits"].get(inspection.state["selected"])
     if not (inspection.cuda or compiles or (selected and home == inspection.view and selected["profile"] != "needed")):
         return  # nothing here compiles, so the system's nvcc is no concern of this env's
-    if inspection.cuda and not inspection.machine.runs(inspection.cuda[0]):
+    if torch_choice.fault(env, inspection.machine):
         return  # `add` would refuse this CUDA, and torch's own finding says why
     if not (home and inspection.nvcc):
         if inspection.cuda:

@@ -28,12 +28,12 @@ def check(inspection: Inspection) -> Iterator[Finding]:
     yield from _which_library(inspection, driver)
     machine = inspection.machine
     if inspection.cuda and not machine.runs(inspection.cuda[0]):
-        newest, floor = releases.newest_major(machine.driver), releases.major_facts(inspection.cuda[0])["driver"]
-        fix = f"update the driver to {floor} or newer" + (f", or install a torch for CUDA {newest}" if newest else "")
+        floor = releases.major_facts(inspection.cuda[0])["driver"]
         message = (
             f"torch is built for CUDA {dotted(inspection.cuda)}, which driver {driver_text(machine.driver)} cannot run."
         )
-        yield Finding("driver-too-old", ERROR, message, [f"CUDA {inspection.cuda[0]} needs driver {floor}"], fix)
+        evidence = [f"CUDA {inspection.cuda[0]} needs driver {floor}, and updating to that cures it too"]
+        yield inspection.with_other_torch(Finding("driver-too-old", ERROR, message, evidence))
     if cards := machine.cards_newer_than_driver:
         floor = str(max(map(releases.first_driver, cards)))
         message = f"Driver {driver_text(machine.driver)} is older than {machine.titles(cards)}, and cannot drive it."

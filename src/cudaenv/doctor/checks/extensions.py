@@ -15,10 +15,11 @@ from cudaenv.doctor.checks.libraries import shadowed, too_old, unmet
 from cudaenv.doctor.checks.torch import device_code
 from cudaenv.doctor.finding import ERROR, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
-from cudaenv.model import companions
+from cudaenv.model import recipes, torch_builds
 from cudaenv.model.versions import numbers
 from cudaenv.optimizer import wheels
-from cudaenv.probe import copies, elf, installed, python
+from cudaenv.planning import torch_choice
+from cudaenv.probe import elf, installed, python
 from cudaenv.probe.package_binaries import Package, links_torch
 from cudaenv.probe.python import Env, Torch
 from cudaenv.probe.resolution import Process
@@ -57,8 +58,10 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
     has_need = package.uses_torch or bool(inspection.machine.gpus or env.cuda)
     yield from _absent_wheels(env, package)
     for finding in unmet(inspection, missing, package.name, package.uses_torch):
-        if finding.id == "wrong-cuda-major" and package.uses_torch:
+        if finding.id == "wrong-cuda-major" and package.uses_torch and env.torch:
             finding = _with_replacement(inspection, env, package, finding)
+        elif finding.remedy is None and (specifier := _releases_for_driver(inspection, package)):
+            finding = finding.cured_by_wheel(package.name, specifier)
         yield finding._replace(severity=ERROR if has_need else WARNING)
     if not package.uses_torch:
         yield from (finding for finding in shadowed(inspection, process) if finding.severity == ERROR)
@@ -76,6 +79,16 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
     ):
         message = f"{package.name} was built for another torch than {env.torch.version}."
         yield _with_replacement(inspection, env, package, Finding("ext-abi-mismatch", ERROR, message, [evidence]))
+
+
+def _releases_for_driver(inspection: Inspection, package: Package) -> str:
+    """Return which releases of ONNX Runtime are for a CUDA major that the driver runs; empty for another package."""
+    if package.name != "onnxruntime-gpu" or not package.distribution:
+        return ""
+    majors = recipes.load("packages")["pypi"][package.name]
+    too_new = [first for first, major in majors.items() if not inspection.machine.runs(int(major))]
+    is_cure = too_new and len(too_new) < len(majors) and numbers(too_new[0]) <= numbers(package.distribution.version)
+    return f"<{too_new[0]}" if is_cure else ""
 
 
 def _absent_wheels(env: Env, package: Package) -> Iterator[Finding]:
@@ -159,17 +172,20 @@ def _build_records(name: str, site: Path, torch: Torch) -> Iterator[str]:
 def _with_replacement(inspection: Inspection, env: Env, package: Package, finding: Finding) -> Finding:
     """Return the finding with the way to a build for the env's torch.
 
-    Only torch's own companions get an installer's command. Anyone can register another name on an index.
+    Only torch's own companions are installed by name. Anyone can register another name on an index.
     """
-    torch = env.distributions.get("torch")
-    release = companions.release_for(package.name, numbers(torch.version)) if torch and package.distribution else ""
-    if torch and release and "+" not in torch.version and not copies.torch_is_conda(inspection.prefix):
-        command = wheels.install_command(env, "--no-deps", "--force-reinstall", f"{package.name}=={release}")
-        return finding._replace(command=shlex.split(command))
-    if release:
+    assert env.torch
+    release, tag = numbers(env.torch.version), torch_choice.index_tag(env)
+    specifier = (
+        torch_builds.companion_specifier(package.name, release, is_exact=not tag) if package.distribution else ""
+    )
+    if specifier and inspection.torch_is_changeable and (not tag or inspection.has_torch_index):
+        return finding.cured_by_wheel(package.name, specifier)
+    if specifier:
         return finding._replace(
-            advice=f"install {package.name} {release} from the index or channel that torch came from"
+            advice=f"install {package.name} {specifier.lstrip('=')} from the index or channel that torch came from"
         )
-    version = env.torch.version if env.torch else "in this env"
-    advice = f"install a build of {package.name} for torch {version}, or compile its source with `cudaenv build`"
+    advice = (
+        f"install a build of {package.name} for torch {env.torch.version}, or compile its source with `cudaenv build`"
+    )
     return finding._replace(advice=advice)

@@ -16,6 +16,7 @@ from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import accept, choice, package, rules, search
 from cudaenv.optimizer.package import Copy
+from cudaenv.planning import torch_choice
 from cudaenv.probe.project_root import trainer_in
 from cudaenv.probe.python import Env
 
@@ -24,8 +25,8 @@ UNDECLARED = ("scipy", "setuptools")
 
 def check(inspection: Inspection) -> Iterator[Finding]:
     env = inspection.env
-    if env is None or not env.cuda:
-        return
+    if env is None or not env.cuda or torch_choice.fault(env, inspection.machine):
+        return  # `cudaenv torch` sees to bitsandbytes too
     try:
         if copy := package.find(env):
             yield from _launcher(inspection, copy)

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from cudaenv.doctor.finding import ERROR, HARMLESS, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
-from cudaenv.model import releases
-from cudaenv.model.versions import dotted
-from cudaenv.probe import devicecode, elf, python
-from cudaenv.probe.installed import record
-
-
-def pip(inspection: Inspection) -> str:
-    """Return the start of a command that installs into this env."""
-    target = shlex.quote(str(inspection.prefix.python))
-    return f"{target} -m pip" if inspection.env and "pip" in inspection.env.packages else f"UV_PYTHON={target} uv pip"
+from cudaenv.model import torch_builds
+from cudaenv.model.versions import dotted, numbers
+from cudaenv.planning import torch_choice
+from cudaenv.probe import devicecode, elf, installed, python
+from cudaenv.probe.python import Env
 
 
 def check(inspection: Inspection) -> Iterator[Finding]:
@@ -28,16 +22,15 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         return
     if env.torch and not env.cuda and not python.assigned(env.torch.folder / "version.py", "hip"):
         gpus = inspection.machine.gpus
-        yield Finding(
-            "cpu-torch",
-            ERROR if gpus else HARMLESS,
-            "torch is a CPU build" + (", so it cannot use the GPU." if gpus else "."),
-            [f"torch {env.torch.version}"],
-            f"{pip(inspection)} install --force-reinstall torch=={env.torch.version.partition('+')[0]}" if gpus else "",
-        )
+        message = "torch is a CPU build" + (", so it cannot use the GPU." if gpus else ".")
+        finding = Finding("cpu-torch", ERROR if gpus else HARMLESS, message, [f"torch {env.torch.version}"])
+        yield inspection.with_other_torch(finding) if gpus else finding
     if env.torch and env.cuda:
-        yield from device_code(inspection, env.torch.folder / "lib/libtorch_cuda.so", f"torch {env.torch.version}")
+        library = env.torch.folder / torch_choice.CUDA_LIBRARY
+        yield from map(inspection.with_other_torch, device_code(inspection, library, f"torch {env.torch.version}"))
         yield from _overlap(inspection)
+    if env.torch:
+        yield from _numpy_and_triton(inspection, env)
     if "tensorflow" in env.packages and env.cuda:
         message = (
             "TensorFlow will warn of cuDNN factories and TensorRT. Beside torch it serves TensorBoard; install nothing."
@@ -55,39 +48,55 @@ def device_code(inspection: Inspection, path: Path, name: str, fix: str = "") ->
             and (lacking := [gpu for gpu in gpus if not (code.runs_on(gpu) or code.compiles_on(gpu))])
         ):
             held = sorted(code.sass | code.exact)
-            older = bool(held) and lacking[0] < held[0]
-            build = (
-                "an older torch, or one for an older CUDA"
-                if older
-                else f"a torch for {releases.describe_span(lacking[0])}"
-            )
             yield Finding(
                 "no-kernel-image" if lacking == gpus else "mixed-gpus",
                 ERROR,
                 f"{name} has no code for {inspection.machine.titles(lacking)}.",
                 [f"{inspection.short(path)} has {', '.join(map(dotted, held))}"],
-                fix
-                or f"install {build}" + (", or hide that card with CUDA_VISIBLE_DEVICES" if lacking != gpus else ""),
+                fix,
             )
+
+
+def _numpy_and_triton(inspection: Inspection, env: Env) -> Iterator[Finding]:
+    assert env.torch
+    title, present = f"torch {env.torch.version}", env.distributions
+
+    def curable(finding: Finding, name: str, specifier: str) -> Finding:
+        if installed.installer_name(present[name].info) == "conda" or not inspection.torch_is_changeable:
+            return finding._replace(advice=f"install {name}{specifier} the way that torch was installed")
+        return finding.cured_by_wheel(name, specifier)
+
+    is_old = numbers(env.torch.version) < torch_builds.FIRST_FOR_NUMPY_2
+    if is_old and "numpy" in present and numbers(present["numpy"].version) >= (2,):
+        message = f"{title} was built for NumPy 1, and cannot exchange arrays with NumPy 2."
+        yield curable(Finding("numpy-too-new", ERROR, message, [f"numpy {present['numpy'].version}"]), "numpy", "<2")
+    for wanted in (
+        installed.applying(present["torch"].info, env.version) if {"torch", "triton"} <= present.keys() else ()
+    ):
+        if wanted.name == "triton" and not wanted.specifier.contains(present["triton"].version, prereleases=True):
+            message = f"{title} requires triton{wanted.specifier}, so torch.compile may fail."
+            finding = Finding("triton-release", WARNING, message, [f"triton {present['triton'].version}"])
+            yield curable(finding, "triton", str(wanted.specifier))
 
 
 def _overlap(inspection: Inspection) -> Iterator[Finding]:
     """Find files that NVIDIA's wheels for two CUDA majors have both written."""
     assert inspection.env
-    installed, suffix = inspection.env.distributions, f"-cu{inspection.cuda[0]}"
-    for name, wheel in installed.items():
+    present, suffix = inspection.env.distributions, f"-cu{inspection.cuda[0]}"
+    for name, wheel in present.items():
         if not (name.startswith("nvidia-") and name.endswith(suffix)):
             continue
-        entries = (entry for entry in record(wheel.info, ".so") if re.search(r"\.so[.\d]*$", entry.path))
+        entries = (entry for entry in installed.record(wheel.info, ".so") if re.search(r"\.so[.\d]*$", entry.path))
         paths = {wheel.info.parent / entry.path: entry.size for entry in entries}
         wrong = [path for path, size in paths.items() if size and (not path.exists() or path.stat().st_size != size)]
-        rivals = [other for other in installed if other != name and other[:-2] == name[:-2]]
+        rivals = [other for other in present if other != name and other[:-2] == name[:-2]]
         if wrong and (rivals or name.startswith(("nvidia-cudnn", "nvidia-nccl"))):
-            remove = f"{pip(inspection)} uninstall {' '.join(rivals)} && " if rivals else ""
-            yield Finding(
+            finding = Finding(
                 "wheel-overlap",
                 ERROR if rivals or not wrong[0].exists() else WARNING,
                 f"Files of {name} were overwritten or removed" + (f" by {rivals[0]}." if rivals else "."),
                 [inspection.short(path) for path in wrong[:3]],
-                f"{remove}{pip(inspection)} install --force-reinstall --no-deps {name}=={wheel.version}",
+                f"reinstall {name} {wheel.version}",
             )
+            # A warning may be about the user's own patch, which a repair of something else must not undo.
+            yield finding.cured_by_wheel(name, f"=={wheel.version}") if finding.severity == ERROR else finding

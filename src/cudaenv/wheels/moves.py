@@ -1,0 +1,98 @@
+"""Which distributions change when some must: those that are tied to them move too, and nothing else does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from cudaenv.probe import installed
+from cudaenv.probe.python import Env, canonical_name
+from cudaenv.wheels.uv import Request, Unresolvable, Uv
+
+OWN_CHECKS = ("torch", "bitsandbytes")
+
+
+class Moves(NamedTuple):
+    versions: dict[str, str]  # of the distributions to install
+    needed: set[str]  # all that the request takes, whether they change or not
+    stranded: dict[str, str]  # those that would have to move and cannot, with what they require
+
+
+def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], forced: set[str]) -> Moves:
+    """Resolve `request`, then as many of `companions` and of what is tied as can be. Raise only for `request`.
+
+    The distributions in `forced` are installed even if their version stays.
+    """
+    request = _sparing(env, request, {*request.specifiers, *companions})
+    pins, stranded = uv.resolve(request), {}
+
+    def changed() -> dict[str, str]:
+        present = {name: found.version for name, found in env.distributions.items()}
+        return {
+            name: version for name, version in pins.items() if name in forced or not _same(version, present.get(name))
+        }
+
+    def take(name: str, specifier: str) -> bool:
+        nonlocal request, pins
+        with suppress(Unresolvable):
+            pins = uv.resolve(
+                _with(request, name, specifier), lowest=specifier.startswith(">") and name not in companions
+            )
+            request = _with(request, name, f"==={pins[name]}")
+            return True
+        return False
+
+    for name, specifier in companions.items():
+        if not (specifier and take(name, specifier)):
+            stranded[name] = "another torch"
+    while tied := next((one for one in _tied(env, changed(), set(pins)) if one[0] not in stranded), None):
+        name, requirement = tied
+        dependency, own = canonical_name(requirement.name), env.distributions[name]
+        was = env.distributions.get(dependency)
+        is_down = was is not None and Version(pins[dependency]) < Version(was.version)
+        if name in request.excluded or not take(name, f"{'<' if is_down else '>'}{own.version.partition('+')[0]}"):
+            stranded[name] = f"{requirement.name}{requirement.specifier}"
+    return Moves(changed(), set(pins), stranded)
+
+
+def _with(request: Request, name: str, specifier: str) -> Request:
+    return request._replace(specifiers={**request.specifiers, name: specifier})
+
+
+def _same(version: str, other: str | None) -> bool:
+    with suppress(InvalidVersion):
+        return other is not None and Version(version) == Version(other)
+    return False
+
+
+def _sparing(env: Env, request: Request, moving: set[str]) -> Request:
+    """Hold numpy and conda's packages where they are, and keep what came from no index out of the resolution."""
+    held, excluded = [], list(request.excluded)
+    for name, found in env.distributions.items():
+        if name in moving or name.startswith("nvidia-") or name == "triton":
+            continue
+        if (
+            (found.info / "direct_url.json").exists()
+            or "+" in found.version
+            or installed.installer_name(found.info) == "conda"
+        ):
+            excluded.append(name)
+        elif name == "numpy":
+            held.append(f"numpy=={found.version}")
+    return request._replace(limits=(*request.limits, *held), excluded=tuple(excluded))
+
+
+def _tied(env: Env, changed: Mapping[str, str], resolved: set[str]) -> Iterator[tuple[str, Requirement]]:
+    """Yield each other distribution that rejects a new version, with that requirement."""
+    for name, found in env.distributions.items():
+        if name in resolved or name in OWN_CHECKS or name.startswith(("nvidia-", "cuda-")):
+            continue
+        for requirement in installed.applying(found.info, env.version):
+            version = changed.get(canonical_name(requirement.name))
+            if version and not requirement.specifier.contains(version, prereleases=True):
+                yield name, requirement
+                break
