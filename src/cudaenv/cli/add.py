@@ -29,15 +29,20 @@ def main(arguments: Namespace, output: Output) -> int:
         if not snapshot.state["toolkits"] and arguments.profile != "needed":
             client.warm_up()  # libmamba loads while the planners do
         from cudaenv.manage import add, supply
+        from cudaenv.planning import torch_choice
 
+        if unfit := torch_choice.fault(snapshot.env, snapshot.machine):
+            if unfit.code == "driver-too-old" and snapshot.env and version[:1] in ((), snapshot.env.cuda[:1]):
+                raise unfit  # that CUDA would be refused too
+            output.warn(f"{unfit.message}, and no toolkit changes that")
         read = stamp.inputs(snapshot, names_minor=len(version) > 1)
         if supply.names_only_files(given):
             done = supply.add_files(journal, snapshot, client, given)
         else:
             done = add.add(journal, snapshot, client, given, with_optimizer=not arguments.no_optimizer)
             done = supply.with_second_cudnn(journal, snapshot, client, channel, done)
-        if not arguments.dry_run and not outcome.error_of(done):
+        if not arguments.dry_run and not (unfit or outcome.error_of(done)):
             journal.commit()
             after = snapshot.renewed() if done["optimizer"]["steps"] else snapshot
             stamp.keep(after, asked, outcome.when_repeated(done), read)
-    return outcome.show(done, output)
+    return outcome.show(done, output, unfit)

@@ -105,8 +105,8 @@ def error_of(outcome: Outcome) -> dict[str, str] | None:
     return outcome["optimizer"]["error"]
 
 
-def show(outcome: Outcome, output: Output) -> int:
-    error = error_of(outcome)
+def show(outcome: Outcome, output: Output, worse: CudaenvError | None = None) -> int:
+    error = worse.as_dict() if worse else error_of(outcome)
     output.answer({**outcome, "error": error} if error else outcome, *lines(outcome))
     if error:
         output.complain(CudaenvError(**error))

@@ -97,6 +97,13 @@ def _optimizer(parser: Parser) -> None:
     parser.add_argument("--binary", metavar="FILE", help="use your own build of the installed release")
 
 
+def _torch(parser: Parser) -> None:
+    parser.add_argument(
+        "version", nargs="?", default="", metavar="VERSION", help="2.7 or 2.7.1 (default: the nearest that suits)"
+    )
+    parser.add_argument("--cuda", metavar="X", default="", help="the CUDA of its build: 12.8, cu128 or 12")
+
+
 def _build(parser: Parser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a folder, an archive, NAME==VERSION, or a git URL@REF")
     parser.add_argument(
@@ -141,6 +148,7 @@ VERBS: dict[str, tuple[str, Callable[[Parser], None] | None, str]] = {
     "run": ("run a command with the toolkit", _run, "prefix"),
     "env": ("print the activation for a shell, Docker, systemd or Lmod", _env, "prefix json"),
     "optimizer": ("make bitsandbytes load the right binary", _optimizer, f"channel {PLAN}"),
+    "torch": ("install the torch that suits the GPUs and driver, with its companions", _torch, f"channel {PLAN}"),
     "build": ("compile CUDA source for the prefix and install the result", _build, f"channel {PLAN}"),
     "doctor": ("find what is wrong with an env", _doctor, f"channel {PLAN}"),
     "explain": ("name the cause of a failed run from its log", _explain, "json"),

@@ -1,0 +1,201 @@
+"""`torch`: swap torch and what is tied to it, then bring the toolkit, bitsandbytes and the builds along."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import NamedTuple, TypedDict
+
+from cudaenv import events
+from cudaenv.conda.client import Client
+from cudaenv.errors import CudaenvError, UsageError
+from cudaenv.journal.journal import Journal
+from cudaenv.manage import torch_followers, wheel_sets
+from cudaenv.model import torch_builds
+from cudaenv.model.torch_builds import TorchBuild
+from cudaenv.model.versions import dotted, numbers
+from cudaenv.planning import torch_choice
+from cudaenv.planning import wheel_sets as planned_sets
+from cudaenv.planning.torch_choice import Wish
+from cudaenv.planning.wheel_sets import WheelSet
+from cudaenv.probe import package_binaries
+from cudaenv.probe.python import Distribution, Env, Torch, distributions_under, read_torch
+from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project import pins, torch_pins
+from cudaenv.system.secrets import redact
+from cudaenv.wheels import leftovers, moves, settings
+from cudaenv.wheels.uv import Request, Unresolvable, Uv
+
+MOST_TRIES = 12
+
+
+class Changed(TypedDict):
+    name: str
+    old: str  # empty if it is new
+    new: str  # empty if it goes
+    size: int  # of its wheel; 0 if unknown
+
+
+class TorchOutcome(TypedDict):
+    prefix: str
+    dry_run: bool
+    changed: bool
+    torch: str
+    cuda: str
+    packages: list[Changed]
+    download_bytes: int
+    checks: list[str]
+    notes: list[str]
+    actions: list[str]
+    removals: list[str]
+
+
+class Chosen(NamedTuple):
+    build: TorchBuild
+    wheels: WheelSet
+    stranded: dict[str, str]
+
+
+def change(journal: Journal, snapshot: Snapshot, client: Client, wish: Wish, channel: str) -> TorchOutcome:
+    if (env := snapshot.env) is None:
+        hint = f"make an env there first: python3 -m venv {shlex.quote(str(snapshot.prefix))}"
+        raise CudaenvError("bad-prefix", f"{snapshot.prefix} has no Python", hint)
+    outcome = TorchOutcome(
+        prefix=str(snapshot.prefix),
+        dry_run=journal.dry_run,
+        changed=False,
+        torch=env.torch.version if env.torch else "",
+        cuda=dotted(env.cuda),
+        packages=[],
+        download_bytes=0,
+        checks=[],
+        notes=[],
+        actions=[],
+        removals=[],
+    )
+    if (
+        env.torch
+        and env.cuda
+        and wish.allows(numbers(env.torch.version), env.cuda)
+        and not torch_choice.fault(env, snapshot.machine)
+    ):
+        torch_choice.check_driver_knows_cards(snapshot.machine)
+        if not snapshot.machine.gpus:
+            outcome["notes"].append("There is no GPU here to check it against; --gpu and --driver name the target's.")
+        return outcome
+    torch_choice.check_changeable(snapshot, env)
+    listings = pins.read(snapshot)
+    near = Wish(numbers(env.torch.version)[:3], env.cuda) if env.torch else Wish(*torch_pins.wanted(listings))
+    if not (snapshot.machine.gpus or snapshot.machine.driver or any(wish) or near.cuda):
+        hint = "name the target, as in --gpu 4090 --driver 550, or the build, as in `cudaenv torch 2.8 --cuda 12.8`"
+        raise UsageError("no-gpu-here", "there is no GPU here to choose a torch for", hint)
+    index = settings.torch_index(snapshot.variables)
+    builds = torch_choice.candidates(env, snapshot.machine, bool(index), wish, near)
+    with wheel_sets.installer(snapshot, env, client) as uv:
+        build, wheels, stranded = _first_available(env, client, uv, builds)
+        future = snapshot.supposing(_afterwards(env, build, wheels))
+        for warning in _left_behind(snapshot, env, build, wheels, stranded):
+            events.listener.warn(warning)
+        followers = torch_followers.plan(snapshot, future, client, channel)
+        source = wheel_sets.fetch(journal, uv, wheels)
+        if not journal.dry_run:
+            _check_device_code(snapshot, build, source)
+            torch_followers.fetch(future, client, followers)
+        swapped = wheel_sets.swap(journal, snapshot, env, wheels, source)
+    after = future if journal.dry_run else snapshot.renewed()
+    followed = torch_followers.apply(journal, after, client, channel, followers)
+    if not journal.dry_run:
+        outcome["checks"] = [*wheel_sets.check(journal, snapshot.renewed(), list(wheels.versions)), *followed.checks]
+    rebuilt = torch_followers.rebuild(journal, snapshot, client)
+    versions = wheels.versions | ({"bitsandbytes": followers.release} if followers.moves_optimizer else {})
+    return outcome | {
+        "changed": True,
+        "torch": build.version,
+        "cuda": dotted(build.cuda),
+        "packages": [
+            Changed(name=name, old=old, new=new, size=wheels.sizes.get(name, 0)) for name, old, new in wheels.swaps
+        ],
+        "download_bytes": sum(wheels.sizes.values()) + followed.download_bytes,
+        "notes": torch_pins.departures(
+            snapshot, listings, versions, redact(f"{index}/{build.tag}") if build.tag else ""
+        ),
+        "actions": [*swapped.action_texts(), *followed.actions, *rebuilt],
+        "removals": [*swapped.removal_texts(), *followed.removals, *rebuilt],
+    }
+
+
+def _first_available(env: Env, client: Client, uv: Uv, builds: list[TorchBuild]) -> Chosen:
+    errors = []
+    for build in builds[:MOST_TRIES]:
+        try:
+            with events.listener.step(f"Resolving {build.title}"):
+                return _resolved(env, client, uv, build)
+        except Unresolvable as error:
+            errors.append(error)
+    hint = "check pip's or uv's index settings and CUDAENV_TORCH_INDEX, or name another release"
+    raise CudaenvError("unavailable", f"the indexes have no {builds[0].title} for this env", hint, errors[0].cause)
+
+
+def _resolved(env: Env, client: Client, uv: Uv, build: TorchBuild) -> Chosen:
+    specifiers, numpy = {"torch": f"==={build.version}"}, env.distributions.get("numpy")
+    limits: tuple[str, ...] = ()
+    if build.release < torch_builds.FIRST_FOR_NUMPY_2:
+        limits = ("numpy<2",)
+        specifiers |= {"numpy": "<2"} if numpy and numbers(numpy.version) >= (2,) else {}
+    companions = {
+        name: torch_builds.companion_specifier(name, build.release, is_exact=not build.tag)
+        for name in torch_builds.companions()
+        if name in env.distributions
+    }
+    # A companion can have one version number in several CUDA builds.
+    forced = {"torch", *(companions if env.cuda != build.cuda else ())}
+    found = moves.solve(env, uv, Request(specifiers, build.tag, limits), companions, forced)
+    removed = leftovers.find(env, found.needed, build.cuda[0])
+    return Chosen(build, planned_sets.of(env, client, uv, found.versions, removed, build.tag, "torch"), found.stranded)
+
+
+def _afterwards(env: Env, build: TorchBuild, wheels: WheelSet) -> Env:
+    """Return the env as far as it can be known before the swap."""
+    kept = {
+        name: found for name, found in env.distributions.items() if name not in {swap.name for swap in wheels.swaps}
+    }
+    new = {
+        name: Distribution(version, env.site / f"{name}-{version}.dist-info")
+        for name, version in wheels.versions.items()
+    }
+    return env._replace(torch=Torch(env.site / "torch", build.version, build.cuda), distributions=kept | new)
+
+
+def _left_behind(
+    snapshot: Snapshot, env: Env, build: TorchBuild, wheels: WheelSet, stranded: dict[str, str]
+) -> list[str]:
+    """Return a warning for each package that stays as it is, and will not fit the new torch."""
+    is_same_abi = env.torch and (numbers(env.torch.version)[:2], env.cuda[:1]) == (build.release[:2], build.cuda[:1])
+    rebuilt = {
+        name for name, wheel in snapshot.state["wheels"].items() if wheel["built_from"] and snapshot.state["builds"]
+    }
+    compiled = {package.name for package in package_binaries.in_env(env) if package.uses_torch}
+    lines = []
+    for name in sorted({*stranded, *(() if is_same_abi else compiled)} - {*wheels.versions, *rebuilt}):
+        found = env.distributions.get(name)
+        if name not in compiled:
+            lines.append(f"{name} requires {stranded[name]}, and has no release that fits {build.title}")
+        elif found and not (found.info / "direct_url.json").exists():
+            command = f"cudaenv build {name}=={found.version.partition('+')[0]}"
+            lines.append(
+                f"{name} was built for the old torch, and has no wheel for the new one; afterwards, run `{command}`"
+            )
+        else:
+            lines.append(f"{name} was built for the old torch; afterwards, give its source to `cudaenv build`")
+    return lines
+
+
+def _check_device_code(snapshot: Snapshot, build: TorchBuild, source: Path) -> None:
+    """Hold the downloaded torch against what the data says of it."""
+    torch = read_torch(distributions_under(source)["torch"].info.parent / "torch")
+    hint = "nothing was changed; name another release or --cuda"
+    if not torch.cuda or not snapshot.machine.runs(torch.cuda[0]):
+        kind = f"CUDA {dotted(torch.cuda)}" if torch.cuda else "the CPU"
+        raise CudaenvError("bad-index", f"the index's {build.title} is a build for {kind}", hint)
+    if lacking := torch_choice.lacking_code(torch.folder, snapshot.machine):
+        raise CudaenvError("no-kernel-image", f"{build.title} has no code for {snapshot.machine.titles(lacking)}", hint)

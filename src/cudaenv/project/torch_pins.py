@@ -1,0 +1,85 @@
+"""What the project asks of torch, and what would put its old torch back after a change."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from cudaenv.model import torch_builds
+from cudaenv.model.versions import Version, dotted, numbers
+from cudaenv.probe import project_files
+from cudaenv.probe.project_root import trainer_in
+from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project import cuda_clues, envs
+from cudaenv.project.dependencies.listing import Dependency, Listing
+from cudaenv.system.secrets import redact
+
+LOCK_FILES = (".lock", "pylock.toml")
+
+
+def wanted(listings: list[Listing]) -> tuple[Version, Version]:
+    """Return the newest release that the project allows, and the CUDA that it names. Either may be empty."""
+    pin = next((one for listing in listings for one in listing.named("torch") if one.specifier), None)
+    clue = cuda_clues.of_torch(listings)
+    cuda = max(clue.minors) if clue else ()
+    if pin is None:
+        return (), cuda
+    allowed = [release for release in torch_builds.releases() if dotted(release) in pin.specifier]
+    return (*numbers(pin.exact_version), 0)[:3] if pin.exact_version else max(allowed, default=()), cuda
+
+
+def departures(snapshot: Snapshot, listings: list[Listing], versions: Mapping[str, str], index: str) -> list[str]:
+    """Return lines for the user on each pin that the new `versions` break. `index` is the one that they come from."""
+    lines = []
+    for listing in listings:
+        broken = [one for one in listing.dependencies if one.name in versions and _rejects(one, versions[one.name])]
+        if not broken or listing.name.endswith(LOCK_FILES):
+            continue
+        pins = ", ".join(dict.fromkeys(f"{one.name}{one.specifier}" for one in broken))
+        lines += [
+            f"This departs from {listing.name}, which asks for {pins}. To keep the change:",
+            *_edits(snapshot, listing, broken, versions),
+        ]
+        lines += [
+            f"  take torch from the index {index}" if index else "  drop any index or +cu tag that it names for torch"
+        ]
+    trainer = trainer_in(snapshot.folder)["name"]
+    if lines and trainer:
+        lines.append(f"Until then, {trainer}'s launcher or updater may put the old versions back.")
+    lock = next((listing for listing in listings if listing.name == "uv.lock"), None)
+    is_uvs = snapshot.prefix.path.resolve() == envs.uv_env(snapshot.folder).resolve()
+    if (
+        lock
+        and is_uvs
+        and any(one.name in versions and one.exact_version != versions[one.name] for one in lock.dependencies)
+    ):
+        family = [
+            f"{name}=={version}" for name, version in versions.items() if name in ("torch", *torch_builds.companions())
+        ]
+        lines.append("`uv sync` and `uv run` would put back the versions in uv.lock. To keep the change:")
+        if index:
+            lines.append(
+                f'  in pyproject.toml, give torch a [[tool.uv.index]] with url = "{index}" and explicit = true'
+            )
+        lines.append(f"  run `uv add {' '.join(family)}`")
+    return lines
+
+
+def _rejects(dependency: Dependency, version: str) -> bool:
+    """Return whether installing from the file again would replace this version."""
+    return not dependency.is_conda and not dependency.specifier.contains(version, prereleases=True)
+
+
+def _edits(
+    snapshot: Snapshot, listing: Listing, broken: list[Dependency], versions: Mapping[str, str]
+) -> Iterator[str]:
+    """Yield each line of the listing's files that holds one of the pins, as it should read."""
+    names = "|".join(re.escape(one.name).replace(r"\-", "[-_.]") for one in broken)
+    clause = r"\s*(?:[=~!<>]=|[<>])=?\s*[\w.+*]+"
+    pin = re.compile(rf"(?i)(?<![\w.-])({names}){clause}(?:\s*,{clause})*")
+    for path in filter(os.path.isfile, dict.fromkeys(listing.files)):
+        for number, line in enumerate(project_files.text(path).splitlines(), 1):
+            new = pin.sub(lambda match: f"{match[1]}=={versions[re.sub('[_.]', '-', match[1].lower())]}", line)
+            if new != line and not line.lstrip().startswith("#"):
+                yield f"  {os.path.relpath(path, snapshot.working_folder)}, line {number}: {redact(new.strip())}"
