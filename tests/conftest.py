@@ -9,7 +9,7 @@ import pytest
 from cudaenv.conda import bootstrap
 from cudaenv.conda.client import Client
 from cudaenv.system import dirs
-from tests.support import forge, mock_wheels, torch_layout
+from tests.support import forge, mock_wheels, torch_indexes, torch_layout
 from tests.support import replica as labels
 from tests.support.server import Server
 from tests.support.user import User
@@ -37,7 +37,16 @@ def _user(folder, **env):
     project.mkdir()
     home.mkdir()
     kept = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
-    return User(project, {**kept, "XDG_STATE_HOME": str(home / "state"), "PYTHONDONTWRITEBYTECODE": "", **env})
+    return User(
+        project,
+        {
+            **kept,
+            "XDG_STATE_HOME": str(home / "state"),
+            "PYTHONDONTWRITEBYTECODE": "",
+            "CUDAENV_TORCH_INDEX": "none",
+            **env,
+        },
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -102,6 +111,23 @@ def trainer(user, wheel_folder):
     user.env.update(mock_wheels.variables(wheel_folder, user.env["PATH"]))
     mock_wheels.add_torch(user.venv())
     return user
+
+
+@pytest.fixture(scope="session")
+def index_folder(tmp_path_factory):
+    torch_indexes.publish(folder := tmp_path_factory.mktemp("indexes"))
+    return folder
+
+
+@pytest.fixture
+def indexes(user, index_folder, tmp_path):
+    """The server of both wheel indexes. `user`'s pip and uv see nothing else."""
+    with torch_indexes.Indexes(index_folder) as running:
+        user.env = {name: value for name, value in user.env.items() if not name.startswith(("PIP_", "UV_"))}
+        default = f"{running.url}/simple"
+        user.env.update(PIP_CONFIG_FILE=os.devnull, PIP_INDEX_URL=default, UV_DEFAULT_INDEX=default, UV_NO_CONFIG="1")
+        user.env.update(CUDAENV_TORCH_INDEX=f"{running.url}/whl", UV_CACHE_DIR=str(tmp_path / "uv"))
+        yield running
 
 
 @pytest.fixture

@@ -48,10 +48,6 @@ def xla(user, packages):
 def companion(user, packages):
     code = "void _ZN3c103oldEv(); void f() { _ZN3c103oldEv(); }"
     own(packages, "torchaudio", [shared(packages / "torchaudio/x.so", code, packages / "torch/lib/libc10.so")], "2.7.0")
-    (wheels := user.folder / "wheels").mkdir()
-    for version in ("2.5.1", "2.11.0"):
-        mock_wheels.wheel(wheels, "torchaudio", version, {"torchaudio/__init__.py": ""})
-    user.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=wheels)
 
 
 def recreated(user, packages):
@@ -65,7 +61,7 @@ BREAKS = [whisper, older_major, shadowed, compiles_with_another_nvcc, compiles_w
 
 @pytest.mark.parametrize(("gpu", "driver"), MACHINES)
 @pytest.mark.parametrize("break_env", BREAKS)
-def test_each_command_ends_its_finding(user, packages, break_env, gpu, driver):
+def test_each_command_ends_its_finding(user, indexes, packages, break_env, gpu, driver):
     def findings():
         found = user.json("doctor", "--gpu", gpu, "--driver", driver, code=None)["findings"]
         assert not [finding for finding in found if re.search(r"\b(VERSION|SOURCE|NAME|CMD)\b", finding["fix"])]
