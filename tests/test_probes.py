@@ -148,7 +148,7 @@ CARDS = {
     "A100-SXM4-80GB": "8.0", "8xH100": "9.0", "A10G": "8.6", "RTX A1000": "8.6", "Tesla T4": "7.5", "T400": "7.5",
     "GTX 1080 Ti": "6.1", "1660 Super": "7.5", "P100": "6.0", "P40": "6.1", "V100": "7.0", "L40S": "8.9", "GH200": "9.0",
     "RTX 6000 Ada": "8.9", "Quadro RTX 6000": "7.5", "RTX PRO 6000 Blackwell": "12.0", "B200": "10.0", "K80": "3.7",
-    "A100, 3090;7.0": "8.0 8.6 7.0", "8.6 9.0": "8.6 9.0", "120": "12.0",
+    "A100, 3090;7.0": "8.0 8.6 7.0", "8.6 9.0": "8.6 9.0", "120": "12.0", "4090x2": "8.9",
 }  # fmt: skip
 
 
@@ -157,7 +157,8 @@ def test_cards_are_known_as_people_name_them():
 
 
 @pytest.mark.parametrize(
-    ("name", "said"), [("RTX 6000", "generations"), ("A100 3090", "several cards"), ("RX 7900", "neither")]
+    ("name", "said"),
+    [("RTX 6000", "generations"), ("A100 3090", "several cards"), ("RX 7900", "neither"), ("p4d.24xlarge", "neither")],
 )
 def test_a_name_that_is_not_one_card_is_refused(plain, name, said):
     assert said in plain.error("doctor", "--gpu", name, "-p", plain.folder, code=2)["message"]

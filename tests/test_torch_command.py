@@ -191,6 +191,47 @@ def test_your_own_files_among_torchs_stay(user, indexes, prefix):
     assert snapshot(prefix) == before
 
 
+def test_an_edit_to_a_wheels_file_is_kept(user, indexes, prefix):
+    edited = site(prefix) / "torch/__init__.py"
+    text = edited.read_text() + "# mine"
+    edited.unlink()
+    put(edited, text)
+    assert "was edited" in user("torch", *BLACKWELL).stderr
+    user("undo", "--forget")
+    assert [path.read_text() for path in prefix.glob("opt/cudaenv/kept/*/__init__.py")] == [text]
+
+
+def test_a_companion_from_your_source_is_named_and_stays(user, indexes, prefix):
+    put(site(prefix) / "torchaudio-2.5.1.dist-info/direct_url.json", '{"url": "file:///src", "dir_info": {}}')
+    assert "torchaudio was built for the old torch" in user("torch", *BLACKWELL).stderr
+    user("doctor", "--fix", code=1)
+    assert versions(user)["torchaudio"] == "2.5.1"
+
+
+def test_undo_takes_back_the_rest_after_an_installer_has_put_torch_back(user, indexes, prefix):
+    user("torch", "2.8", *AMPERE)
+    user.install(prefix, "--reinstall", "--no-cache", *USUAL)
+    user("undo")
+    assert versions(user)["torch"] == "2.5.1" and not (prefix / "opt/cudaenv/current").exists()
+
+
+def test_undo_minds_later_packages_only_where_they_need_the_new_wheels(user, indexes, prefix):
+    user("torch", *OLD_DRIVER)
+    other = put(site(prefix) / "nvidia/other/lib.txt", "")
+    own(site(prefix), "later", [], requires=["nvidia-nccl-cu11"])
+    assert user.error("undo")["cause"] == "later cannot work without nvidia-nccl-cu11"
+    own(site(prefix), "later", [])
+    user("undo")
+    assert other.exists() and versions(user)["torch"] == "2.5.1"
+
+
+@pytest.mark.parametrize("pins", ["torch>=2.0\ntorch<2.6", "torch\ntorchvision==0.20.1+cu124"])
+def test_all_of_the_projects_limits_count(user, indexes, pins):
+    user.venv()
+    put(user.folder / "requirements.txt", pins)
+    assert user.json("torch", "--dry-run", *AMPERE)["torch"] == "2.5.1"
+
+
 def test_undo_refuses_once_a_newer_package_needs_the_new_torch(user, indexes, prefix):
     user("torch", "2.8", *AMPERE)
     user.install(prefix, "server==2.0")

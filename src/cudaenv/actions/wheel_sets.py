@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,11 @@ from cudaenv import events
 from cudaenv.actions.wheel_files import existing_files, normal
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.plan import Description
-from cudaenv.journal.workspace import Edits, Workspace, kept_path
+from cudaenv.journal.workspace import IF_EMPTY, Edits, Workspace, kept_path
 from cudaenv.probe import installed, python
 from cudaenv.system import files
+
+NAMESPACES = ("nvidia", "cuda")
 
 
 class Swap(NamedTuple):
@@ -56,6 +59,8 @@ class SwapWheels(NamedTuple):
         for name in sorted(new - old - owners.keys()):
             if os.path.isfile(path := root / name) and not files.is_copy_of(path, tree / name) and "-info/" not in name:
                 edits[kept_path(work.prefix, path, "is in the way of a new wheel")] = work.same_file(path)
+        for path in (path for info in going for path in _edited_files(info)):
+            edits[kept_path(work.prefix, path, "was edited, and its wheel is being replaced")] = work.same_file(path)
         work.snapshot = work.snapshot.renewed()
         return edits
 
@@ -97,19 +102,37 @@ def _edits(root: Path, tree: Path, name: str, paths: _Paths) -> Iterator[tuple[P
     live, staged = root / name, tree / name if os.path.lexists(tree / name) else None
     holds_site = f"{paths.site}/".startswith(f"{live}/")
     if not holds_site and live.is_symlink() and live.is_dir():
-        message = f"{live} is a link to {live.resolve()}, which is not the env's to change"
-        raise CudaenvError(
-            "in-the-way", message, "install a copy of that package in the env, then run the command again"
-        )
-    if holds_site or (live.is_dir() and not _holds_only(live, name, paths.old)):
-        if staged and not staged.is_dir():
-            message = f"a new wheel has a file where the env has the folder {live}"
-            raise CudaenvError("in-the-way", message, "move that folder elsewhere, then run the command again")
-        for child in sorted({*files.listdir(live), *files.listdir(tree / name)}):
-            if (inner := f"{name}/{child}" if name else child) in paths.touched:
-                yield from _edits(root, tree, inner, paths)
-    else:
+        raise linked_elsewhere(live)
+    # Later packages add files to these, which must not stop an undo.
+    is_shared = not live.is_relative_to(paths.site) or (str(live.parent) == paths.site and live.name in NAMESPACES)
+    is_folder = live.is_dir() or (staged is not None and staged.is_dir() and not os.path.lexists(live))
+    if not (holds_site or (is_folder and (is_shared or (live.is_dir() and not _holds_only(live, name, paths.old))))):
         yield live, staged
+        return
+    if staged and not staged.is_dir():
+        message = f"a new wheel has a file where the env has the folder {live}"
+        raise CudaenvError("in-the-way", message, "move that folder elsewhere, then run the command again")
+    for child in sorted({*files.listdir(live), *files.listdir(tree / name)}):
+        if (inner := f"{name}/{child}" if name else child) in paths.touched:
+            yield from _edits(root, tree, inner, paths)
+    if staged is None and not holds_site:
+        yield live, IF_EMPTY
+
+
+def linked_elsewhere(folder: Path) -> CudaenvError:
+    message = f"{folder} is a link to {folder.resolve()}, which is not the env's to change"
+    return CudaenvError("in-the-way", message, "install a copy of that package in the env, then run the command again")
+
+
+def _edited_files(info: Path) -> Iterator[Path]:
+    """Yield a distribution's files that were changed after it was installed. Only newer files are hashed."""
+    installed_at = (info / "RECORD").stat().st_mtime_ns
+    for name in installed.recorded_paths(info):
+        with suppress(OSError):
+            if os.stat(f"{info.parent}/{name}").st_mtime_ns > installed_at and not name.endswith(".pyc"):
+                entries = (entry for entry in installed.record(info, name) if entry.path == name and entry.hash_)
+                if any(not installed.matches(entry, info.parent / name) for entry in entries):
+                    yield normal(info.parent, name)
 
 
 def _holds_only(folder: Path, name: str, names: set[str]) -> bool:

@@ -28,7 +28,7 @@ def main(arguments: Namespace, output: Output) -> int:
 def _lines(done: torch.TorchOutcome) -> list[str]:
     title, where = f"torch {done['torch']} (CUDA {done['cuda']})", outcome.short(done["prefix"])
     if not done["changed"]:
-        return [f"{title} is already in {where}, and nothing speaks against it"]
+        return [f"{title} is already in {where}, and can stay; `cudaenv doctor` checks the packages around it"]
     rows: list[tuple[str, ...]] = [("  package", "old", "new", "size")]
     for package in done["packages"]:
         size = human_size(package["size"]) if package["size"] else "?" if package["new"] else ""

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypedDict
 
+from cudaenv import events
 from cudaenv.journal import steps
 from cudaenv.journal.steps import Step
 from cudaenv.journal.workspace import kept_path
@@ -97,6 +98,9 @@ class Change:
         if earlier := [(step, saved) for step, _, saved in left if step.is_about_content and os.path.lexists(saved)]:
             what = self.prefix.path / os.path.commonpath([step.path for step, _ in earlier])
             kept = kept_path(self.prefix, what, "was changed after cudaenv was stopped, so its old content stays out")
+            if superseded:
+                changed = next(path for step, path, _ in places if steps.was_changed_by_others(step, path))
+                events.listener.warn(f"could not {entry['undo']}, since {changed} has changed; run `cudaenv doctor`")
             for step, saved in earlier:
                 target = kept / os.path.relpath(self.prefix.path / step.path, what)
                 target.parent.mkdir(parents=True, exist_ok=True)

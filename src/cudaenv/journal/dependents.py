@@ -12,30 +12,46 @@ from cudaenv.probe import installed, python
 
 class Needed(NamedTuple):
     by: list[str]
-    earlier_version: str  # what taking it back would restore, which does not suit them; empty for nothing
+    instead: str  # how taking it back would leave them, such as "with torch 2.5.1"; empty if it replaced nothing
 
 
 def needed_wheels(prefix: Prefix, entries: list[Entry]) -> dict[str, Needed]:
-    """Return, by name, the wheels among `entries` that must stay as they are."""
+    """Return, by name, the wheels among `entries` that must stay as they are. One can stand for a whole set."""
     wheels = {entry["wheel"]["name"]: (entry["wheel"], entry) for entry in reversed(entries) if entry["wheel"]}
     needed: dict[str, Needed] = {}
     dependents = {
-        name: installed.dependents(prefix.path / wheel["site"], [name])[name] for name, (wheel, _) in wheels.items()
+        name: installed.dependents(prefix.path / wheel["site"], {name, *versions(entry, after=True)})
+        for name, (wheel, entry) in wheels.items()
     }
     for _ in wheels:  # one that stays keeps what it requires in turn
         for name, (wheel, entry) in wheels.items():
-            earlier, users = _earlier_version(entry, name), []
-            for info, requirement in dependents[name].items():
-                user = python.canonical_name(info.partition("-")[0])
-                counts = user in needed if user in wheels else info not in wheel["neighbours"]
-                if counts and not (earlier and requirement.specifier.contains(earlier, prereleases=True)):
-                    users.append(user)
-            if users:
-                needed[name] = Needed(users, earlier)
+            earlier = versions(entry, after=False)
+            for member, requirements in sorted(dependents[name].items()):
+                users = []
+                for info, requirement in requirements.items():
+                    user = python.canonical_name(info.partition("-")[0])
+                    counts = user in needed and user != name if user in wheels else info not in wheel["neighbours"]
+                    suits = member in earlier and requirement.specifier.contains(earlier[member], prereleases=True)
+                    if counts and not suits:
+                        users.append(user)
+                if users:
+                    instead = f"with {member} {earlier[member]}" if member in earlier else f"without {member}"
+                    needed[name] = Needed(users, instead if earlier else "")
     return needed
 
 
-def _earlier_version(entry: Entry, name: str) -> str:
-    replaced = (Path(step.path.removesuffix("/METADATA")) for step in entry["steps"] if ":" in step.before)
-    parsed = (python.parse_info_name(path.name) for path in replaced)
-    return next((found[1] for found in parsed if found and found[0] == name), "")
+def versions(entry: Entry, after: bool) -> dict[str, str]:
+    """Return the distributions that an entry installed, or with `after` false, those that it replaced."""
+    steps = (step for step in entry["steps"] if ":" in (step.after if after else step.before))
+    return dict(
+        filter(None, (python.parse_info_name(Path(step.path.removesuffix("/METADATA")).name) for step in steps))
+    )
+
+
+def is_back(prefix: Prefix, entry: Entry) -> bool:
+    """Return whether another installer has put back the version of a wheel that the entry replaced."""
+    if not (wheel := entry["wheel"]):
+        return False
+    present = python.distributions(prefix.path / wheel["site"]).get(wheel["name"])
+    earlier, later = (versions(entry, after).get(wheel["name"]) for after in (False, True))
+    return present is not None and present.version == earlier != later

@@ -18,7 +18,7 @@ from cudaenv.planning import torch_choice
 from cudaenv.planning import wheel_sets as planned_sets
 from cudaenv.planning.torch_choice import Wish
 from cudaenv.planning.wheel_sets import WheelSet
-from cudaenv.probe import package_binaries
+from cudaenv.probe import installed, package_binaries
 from cudaenv.probe.python import Distribution, Env, Torch, distributions_under, read_torch
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import pins, torch_pins
@@ -107,7 +107,12 @@ def change(journal: Journal, snapshot: Snapshot, client: Client, wish: Wish, cha
     if not journal.dry_run:
         outcome["checks"] = [*wheel_sets.check(journal, snapshot.renewed(), list(wheels.versions)), *followed.checks]
     rebuilt = torch_followers.rebuild(journal, snapshot, client)
-    versions = wheels.versions | ({"bitsandbytes": followers.release} if followers.moves_optimizer else {})
+    # The project may pin companions that the env lacks.
+    matching = {
+        name: torch_builds.companion_specifier(name, build.release, False) for name in torch_builds.companions()
+    }
+    versions = {name: specifier[2:] for name, specifier in matching.items() if specifier}
+    versions |= wheels.versions | ({"bitsandbytes": followers.release} if followers.moves_optimizer else {})
     return outcome | {
         "changed": True,
         "torch": build.version,
@@ -132,7 +137,7 @@ def _first_available(env: Env, client: Client, uv: Uv, builds: list[TorchBuild])
                 return _resolved(env, client, uv, build)
         except Unresolvable as error:
             errors.append(error)
-    hint = "check pip's or uv's index settings and CUDAENV_TORCH_INDEX, or name another release"
+    hint = "check pip's or uv's indexes and constraints, and CUDAENV_TORCH_INDEX, or name another release"
     raise CudaenvError("unavailable", f"the indexes have no {builds[0].title} for this env", hint, errors[0].cause)
 
 
@@ -145,7 +150,7 @@ def _resolved(env: Env, client: Client, uv: Uv, build: TorchBuild) -> Chosen:
     companions = {
         name: torch_builds.companion_specifier(name, build.release, is_exact=not build.tag)
         for name in torch_builds.companions()
-        if name in env.distributions
+        if name in env.distributions and not installed.is_from_source(env.distributions[name].info)
     }
     # A companion can have one version number in several CUDA builds.
     forced = {"torch", *(companions if env.cuda != build.cuda else ())}
@@ -175,6 +180,7 @@ def _left_behind(
         name for name, wheel in snapshot.state["wheels"].items() if wheel["built_from"] and snapshot.state["builds"]
     }
     compiled = {package.name for package in package_binaries.in_env(env) if package.uses_torch}
+    compiled |= {name for name in torch_builds.companions() if name in env.distributions and not is_same_abi}
     lines = []
     for name in sorted({*stranded, *(() if is_same_abi else compiled)} - {*wheels.versions, *rebuilt}):
         found = env.distributions.get(name)
@@ -183,7 +189,7 @@ def _left_behind(
         elif found and not (found.info / "direct_url.json").exists():
             command = f"cudaenv build {name}=={found.version.partition('+')[0]}"
             lines.append(
-                f"{name} was built for the old torch, and has no wheel for the new one; afterwards, run `{command}`"
+                f"{name} was built for the old torch; afterwards, install a build for the new one, or run `{command}`"
             )
         else:
             lines.append(f"{name} was built for the old torch; afterwards, give its source to `cudaenv build`")

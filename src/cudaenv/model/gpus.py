@@ -40,12 +40,13 @@ def capabilities(text: str) -> tuple[Version, ...]:
 
 def _of_card(name: str) -> Version:
     data = recipes.load("gpus")
-    plain = re.sub(r"^\d+ ?X ?", "", re.sub(r"[^A-Z0-9]+", " ", name.upper()).strip())  # as in 4xA100
+    plain = re.sub(r"^\d\d? ?X ?", "", re.sub(r"[^A-Z0-9]+", " ", name.upper()).strip())  # as in 4xA100
 
     def holds(pattern: str) -> bool:
         return re.search(rf"(?<![A-Z0-9])(?:{pattern})(?![0-9])", plain) is not None
 
     found = [numbers(capability) for capability, patterns in data["cards"].items() if holds("|".join(patterns))]
+    found = [] if re.search(data["other"], plain) else found
     if len(found) > 1:
         raise UsageError("bad-gpu", f"{name!r} seems to name several cards", "put commas between them")
     if not found and holds(data["ambiguous"]):

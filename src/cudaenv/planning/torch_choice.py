@@ -70,16 +70,15 @@ def check_changeable(snapshot: Snapshot, env: Env) -> None:
     prefix = snapshot.prefix
     path, found = shlex.quote(str(prefix)), env.distributions.get("torch")
     again = f"then `cudaenv torch --prefix {path}`"
-    own_env = (
-        f"make an env of your own: `{shlex.quote(str(env.python))} -m venv venv`, then `cudaenv torch --prefix venv`"
-    )
+    interpreter = shlex.quote(str(env.python))
+    own_env = f"make an env of your own: `{interpreter} -m venv own-env`, then `cudaenv torch --prefix own-env`"
     if not (prefix.is_venv or (prefix.path / "conda-meta").is_dir()) or not prefix.contains(env.site):
         raise CudaenvError("not-ours", f"{prefix} is a system's or a container's own Python", own_env)
     if env.torch is None:
         return
     title = f"torch {env.torch.version}"
     family = " ".join(name for name in ("torch", *torch_builds.companions()) if name in env.distributions)
-    uninstall = f"run `{shlex.quote(str(env.python))} -m pip uninstall {family}`, {again}"
+    uninstall = f"run `{interpreter} -m pip uninstall {family}`, {again}"
     if copies.torch_is_conda(prefix) or (found and installed.installer_name(found.info) == "conda"):
         hint = f"run `conda remove --prefix {path} pytorch`, {again}; or choose another build with conda"
         raise CudaenvError("not-ours", f"{title} is a conda package", hint)

@@ -14,7 +14,7 @@ from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project.locate import MANIFEST
 from cudaenv.system import files
 
-HINT = "take back your own change first; or keep it, and use `cudaenv add`, `use`, `optimizer` or `remove` instead"
+HINT = "take back your own change first; or keep it, and use `cudaenv add`, `use`, `torch`, `optimizer` or `remove`"
 
 
 class UndoPlan(NamedTuple):
@@ -38,7 +38,8 @@ def plan(snapshot: Snapshot) -> UndoPlan:
         raise CudaenvError("cannot-undo", f"the record in {change.folder} is damaged", hint, str(error)) from None
     message = f"`cudaenv {summary['command']}` cannot be undone"
     staying = _wheels_that_stay(snapshot, entries, message)
-    going = [entry for entry in entries if not (entry["wheel"] and entry["wheel"]["name"] in staying)]
+    returned = [entry["wheel"]["name"] for entry in entries if entry["wheel"] and _was_reinstalled(change, entry)]
+    going = [entry for entry in entries if not (entry["wheel"] and entry["wheel"]["name"] in (*staying, *returned))]
     at_start = {step.path: step.before for entry in reversed(entries) for step in entry["steps"]}
     for entry in reversed(going):
         for step, path, saved in change.places(entry):
@@ -57,6 +58,9 @@ def plan(snapshot: Snapshot) -> UndoPlan:
         if (path := snapshot.prefix.path / name).parent == snapshot.prefix.root / "toolkits" and path.exists():
             in_use.check_unused(snapshot.prefix, path.name)
     notes = [f"{name} stays, since it is needed by {', '.join(users)}" for name, users in staying.items()]
+    notes += [
+        f"the earlier {name} was installed again, so the wheels stay; `cudaenv doctor` checks them" for name in returned
+    ]
     manifest = snapshot.folder / MANIFEST
     is_newer = manifest.exists() and manifest.stat().st_mtime_ns > int(change.folder.name)
     if is_newer and snapshot.prefix.relative(manifest.resolve()) not in summary["fingerprints"]:
@@ -70,13 +74,18 @@ def plan(snapshot: Snapshot) -> UndoPlan:
     )
 
 
+def _was_reinstalled(change: Change, entry: Entry) -> bool:
+    changed = (steps.was_changed_by_others(step, path) for step, path, _ in change.places(entry))
+    return dependents.is_back(change.prefix, entry) and any(changed)
+
+
 def _wheels_that_stay(snapshot: Snapshot, entries: list[Entry], message: str) -> dict[str, list[str]]:
     """Return the wheels that the change added and others now need. Raise if they need a version that it replaced."""
     needed = dependents.needed_wheels(snapshot.prefix, entries)
-    for name, (users, earlier) in needed.items():
-        if earlier:
+    for name, (users, instead) in needed.items():
+        if instead:
             hint = f"uninstall {users[0]} first, or keep this {name}"
-            raise CudaenvError("changed-since", message, hint, f"{users[0]} cannot work with {name} {earlier}")
+            raise CudaenvError("changed-since", message, hint, f"{users[0]} cannot work {instead}")
     return {name: found.by for name, found in needed.items()}
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from cudaenv.actions.wheel_sets import Swap
+from cudaenv.actions.wheel_sets import Swap, linked_elsewhere
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.probe import installed
@@ -47,6 +47,17 @@ def _check_replaceable(env: Env, name: str, found: Distribution) -> None:
         raise CudaenvError(
             "conda-owned", f"{name} would have to change, and is a conda package", "change it with conda first"
         )
+    if installed.is_from_source(found.info):
+        message = f"{name} would have to change, and was installed from your source"
+        raise CudaenvError("in-the-way", message, f"uninstall {name} yourself, then run the command again")
+    folders = {
+        folder
+        for path in installed.recorded_paths(found.info)
+        if (folder := os.path.dirname(path))[:1] not in ("", ".")
+    }
+    for folder in sorted(folders | {folder.partition("/")[0] for folder in folders}):
+        if os.path.islink(f"{env.site}/{folder}"):
+            raise linked_elsewhere(env.site / folder)
     if not (found.info / "RECORD").is_file():
         message = f"{found.info} does not list its files, so it could not be put back"
         raise CudaenvError("in-the-way", message, f"uninstall {name} yourself, then run the command again")

@@ -50,6 +50,12 @@ def changed_files(info: Path) -> list[Path]:
     return [info.parent / entry.path for entry in entries if not matches(entry, info.parent / entry.path)]
 
 
+def is_from_source(info: Path) -> bool:
+    """Return whether it was installed from a folder or a repository, so that no index has the same code."""
+    path = info / "direct_url.json"
+    return path.is_file() and re.search(rb'"(dir|vcs)_info"', path.read_bytes()) is not None
+
+
 def installer_name(info: Path) -> str:
     path = info / "INSTALLER"
     return path.read_text(errors="replace").strip() if path.is_file() else ""

@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
+from packaging.utils import canonicalize_name
+
 from cudaenv.model import torch_builds
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.probe import project_files
@@ -20,13 +22,26 @@ LOCK_FILES = (".lock", "pylock.toml")
 
 def wanted(listings: list[Listing]) -> tuple[Version, Version]:
     """Return the newest release that the project allows, and the CUDA that it names. Either may be empty."""
-    pin = next((one for listing in listings for one in listing.named("torch") if one.specifier), None)
     clue = cuda_clues.of_torch(listings)
     cuda = max(clue.minors) if clue else ()
-    if pin is None:
-        return (), cuda
-    allowed = [release for release in torch_builds.releases() if dotted(release) in pin.specifier]
-    return (*numbers(pin.exact_version), 0)[:3] if pin.exact_version else max(allowed, default=()), cuda
+    family = ("torch", *torch_builds.companions())
+    for listing in listings:
+        limits = [one for one in listing.dependencies + listing.constraints if one.name in family and one.specifier]
+        if exact := next((one.exact_version for one in limits if one.name == "torch" and one.exact_version), ""):
+            return (*numbers(exact), 0)[:3], cuda
+        if allowed := [
+            release for release in torch_builds.releases() if limits and all(_allows(one, release) for one in limits)
+        ]:
+            return max(allowed), cuda
+    return (), cuda
+
+
+def _allows(limit: Dependency, torch: Version) -> bool:
+    """Return whether a limit on torch or on a companion admits this release of torch."""
+    version = dotted(torch) if limit.name == "torch" else torch_builds.companion_specifier(limit.name, torch, False)[2:]
+    if limit.exact_version:
+        return numbers(limit.exact_version) == numbers(version)
+    return bool(version) and version in limit.specifier
 
 
 def departures(snapshot: Snapshot, listings: list[Listing], versions: Mapping[str, str], index: str) -> list[str]:
@@ -55,7 +70,9 @@ def departures(snapshot: Snapshot, listings: list[Listing], versions: Mapping[st
         and any(one.name in versions and one.exact_version != versions[one.name] for one in lock.dependencies)
     ):
         family = [
-            f"{name}=={version}" for name, version in versions.items() if name in ("torch", *torch_builds.companions())
+            f"{name}=={version}"
+            for name, version in versions.items()
+            if name in ("torch", *torch_builds.companions()) and lock.named(name)
         ]
         lines.append("`uv sync` and `uv run` would put back the versions in uv.lock. To keep the change:")
         if index:
@@ -75,11 +92,26 @@ def _edits(
     snapshot: Snapshot, listing: Listing, broken: list[Dependency], versions: Mapping[str, str]
 ) -> Iterator[str]:
     """Yield each line of the listing's files that holds one of the pins, as it should read."""
-    names = "|".join(re.escape(one.name).replace(r"\-", "[-_.]") for one in broken)
     clause = r"\s*(?:[=~!<>]=|[<>])=?\s*[\w.+*]+"
-    pin = re.compile(rf"(?i)(?<![\w.-])({names}){clause}(?:\s*,{clause})*")
+    clauses = rf"{clause}(?:\s*,{clause})*"
+    names = "|".join(dict.fromkeys(re.escape(one.name).replace(r"\-", "[-_.]") for one in broken))
+    pin = re.compile(rf"(?i)(?<![\w.-])({names})(\[[^\]]*\])?(?:{clauses}|\s*\({clauses}\s*\))")
+    left = {one.name for one in broken}
+
+    def changed(match: re.Match[str]) -> str:
+        left.discard(name := canonicalize_name(match[1]))
+        return f"{match[1]}{match[2] or ''}=={versions[name]}"
+
     for path in filter(os.path.isfile, dict.fromkeys(listing.files)):
-        for number, line in enumerate(project_files.text(path).splitlines(), 1):
-            new = pin.sub(lambda match: f"{match[1]}=={versions[re.sub('[_.]', '-', match[1].lower())]}", line)
-            if new != line and not line.lstrip().startswith("#"):
-                yield f"  {os.path.relpath(path, snapshot.working_folder)}, line {number}: {redact(new.strip())}"
+        text = project_files.text(path)
+        for number, line in enumerate(text.splitlines(), 1):
+            marker = line.partition(";")[2].partition("#")[0].strip() if path.suffix in (".txt", ".in") else ""
+            if (
+                not line.lstrip().startswith("#")
+                and listing.applies(marker)
+                and (new := pin.sub(changed, line)) != line
+            ):
+                hashes = ", with new hashes" * ("--hash" in text)
+                place = os.path.relpath(path, snapshot.working_folder)
+                yield f"  {place}, line {number}{hashes}: {redact(new.strip())}"
+    yield from (f"  ask for {name} {versions[name]}" for name in sorted(left))

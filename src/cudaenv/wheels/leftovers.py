@@ -15,6 +15,7 @@ def find(env: Env, needed: Collection[str], major: int) -> list[str]:
     """Return those that can go, once torch is for this CUDA `major` and takes the distributions `needed`."""
     required = {name: installed.required_names(found.info) for name, found in env.distributions.items()}
     old = _reached(["torch"], required, lambda name: name.startswith(CAME_WITH_TORCH)) - {"torch", *needed}
+    old |= {"pytorch-triton"} & env.distributions.keys() if "triton" in needed else set()  # the same files
     old = {name for name in old if env.distributions[name].info.parent == env.site}
     if not old:
         return []

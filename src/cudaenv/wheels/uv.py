@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 from collections.abc import Mapping
@@ -121,6 +122,8 @@ class Uv:
         files.write(self.scratch / "pyproject.toml", tomli_w.dumps(project))
         command = [find_uv_bin(), "pip", verb, "--python", str(self.env.python), "--color", "never"]
         command += ["--only-binary", ":all:", *(["--offline"] if self.offline else [])]
+        for path in variables.pop("UV_CONSTRAINT", "").split():  # an option would override the variable
+            command += ["--constraints", path if "://" in path else os.path.abspath(path)]
         for option, lines in (("constraints", request.limits), ("excludes", request.excluded)):
             if lines:
                 files.write(self.scratch / f"{option}.txt", "\n".join(lines))

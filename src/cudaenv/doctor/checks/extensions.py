@@ -179,6 +179,8 @@ def _with_replacement(inspection: Inspection, env: Env, package: Package, findin
     specifier = (
         torch_builds.companion_specifier(package.name, release, is_exact=not tag) if package.distribution else ""
     )
+    if package.distribution and installed.is_from_source(package.distribution.info):
+        return finding._replace(advice="compile its source again, for this torch: `cudaenv build` does")
     if specifier and inspection.torch_is_changeable and (not tag or inspection.has_torch_index):
         return finding.cured_by_wheel(package.name, specifier)
     if specifier:

@@ -62,6 +62,8 @@ def _numpy_and_triton(inspection: Inspection, env: Env) -> Iterator[Finding]:
     title, present = f"torch {env.torch.version}", env.distributions
 
     def curable(finding: Finding, name: str, specifier: str) -> Finding:
+        if installed.is_from_source(present[name].info):
+            return finding._replace(advice=f"install {name}{specifier}; cudaenv leaves your own build of it alone")
         if installed.installer_name(present[name].info) == "conda" or not inspection.torch_is_changeable:
             return finding._replace(advice=f"install {name}{specifier} the way that torch was installed")
         return finding.cured_by_wheel(name, specifier)
