@@ -93,6 +93,14 @@ def test_what_pins_torch_moves_or_is_named_beforehand(user, indexes, prefix):
     assert [versions(user)[name] for name in ("server", "xformers", "pinned")] == ["2.0", "0.0.32.post2", "1.0"]
 
 
+def test_a_package_that_fails_with_the_new_torch_is_named(user, indexes, prefix):
+    code = put(site(prefix) / "models/__init__.py", "import torch; assert torch.__version__ > '2.1', 'too old'")
+    own(site(prefix), "models", [code], requires=['torch>=2.2; extra == "torch"'])
+    said = user("torch", *OLD_DRIVER, env=NO_INDEX).stderr
+    assert said.index("models 1.0 is made for torch>=2.2") < said.index("Fetching wheels")
+    assert "models does not import now (AssertionError: too old)" in said
+
+
 def test_a_wheel_that_another_package_uses_stays(user, indexes, prefix):
     opener(site(prefix) / "speech/libengine.so", "libcublas.so.12")
     user("torch", *OLD_DRIVER)

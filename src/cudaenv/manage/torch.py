@@ -10,7 +10,7 @@ from cudaenv import events
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.journal.journal import Journal
-from cudaenv.manage import torch_followers, wheel_sets
+from cudaenv.manage import torch_followers, torch_warnings, wheel_sets
 from cudaenv.model import torch_builds
 from cudaenv.model.torch_builds import TorchBuild
 from cudaenv.model.versions import dotted, numbers
@@ -18,7 +18,7 @@ from cudaenv.planning import torch_choice
 from cudaenv.planning import wheel_sets as planned_sets
 from cudaenv.planning.torch_choice import Wish
 from cudaenv.planning.wheel_sets import WheelSet
-from cudaenv.probe import installed, package_binaries
+from cudaenv.probe import installed
 from cudaenv.probe.python import Distribution, Env, Torch, distributions_under, read_torch
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import pins, torch_pins
@@ -94,7 +94,10 @@ def change(journal: Journal, snapshot: Snapshot, client: Client, wish: Wish, cha
     with wheel_sets.installer(snapshot, env, client) as uv:
         build, wheels, stranded = _first_available(env, client, uv, builds)
         future = snapshot.supposing(_afterwards(env, build, wheels))
-        for warning in _left_behind(snapshot, env, build, wheels, stranded):
+        for warning in [
+            *torch_warnings.left_behind(snapshot, env, build, wheels, stranded),
+            *torch_warnings.doubtful(env, build, wheels),
+        ]:
             events.listener.warn(warning)
         followers = torch_followers.plan(snapshot, future, client, channel)
         source = wheel_sets.fetch(journal, uv, wheels)
@@ -107,6 +110,8 @@ def change(journal: Journal, snapshot: Snapshot, client: Client, wish: Wish, cha
     if not journal.dry_run:
         outcome["checks"] = [*wheel_sets.check(journal, snapshot.renewed(), list(wheels.versions)), *followed.checks]
     rebuilt = torch_followers.rebuild(journal, snapshot, client)
+    if not journal.dry_run:
+        torch_warnings.of_failing_imports(snapshot.renewed(), wheels)
     # The project may pin companions that the env lacks.
     matching = {
         name: torch_builds.companion_specifier(name, build.release, False) for name in torch_builds.companions()
@@ -145,7 +150,8 @@ def _resolved(env: Env, client: Client, uv: Uv, build: TorchBuild) -> Chosen:
     specifiers, numpy = {"torch": f"==={build.version}"}, env.distributions.get("numpy")
     limits: tuple[str, ...] = ()
     if build.release < torch_builds.FIRST_FOR_NUMPY_2:
-        limits = ("numpy<2",)
+        # Packages of that time import pkg_resources.
+        limits = ("numpy<2",) if "setuptools" in env.distributions else ("numpy<2", "setuptools<80")
         specifiers |= {"numpy": "<2"} if numpy and numbers(numpy.version) >= (2,) else {}
     companions = {
         name: torch_builds.companion_specifier(name, build.release, is_exact=not build.tag)
@@ -169,31 +175,6 @@ def _afterwards(env: Env, build: TorchBuild, wheels: WheelSet) -> Env:
         for name, version in wheels.versions.items()
     }
     return env._replace(torch=Torch(env.site / "torch", build.version, build.cuda), distributions=kept | new)
-
-
-def _left_behind(
-    snapshot: Snapshot, env: Env, build: TorchBuild, wheels: WheelSet, stranded: dict[str, str]
-) -> list[str]:
-    """Return a warning for each package that stays as it is, and will not fit the new torch."""
-    is_same_abi = env.torch and (numbers(env.torch.version)[:2], env.cuda[:1]) == (build.release[:2], build.cuda[:1])
-    rebuilt = {
-        name for name, wheel in snapshot.state["wheels"].items() if wheel["built_from"] and snapshot.state["builds"]
-    }
-    compiled = {package.name for package in package_binaries.in_env(env) if package.uses_torch}
-    compiled |= {name for name in torch_builds.companions() if name in env.distributions and not is_same_abi}
-    lines = []
-    for name in sorted({*stranded, *(() if is_same_abi else compiled)} - {*wheels.versions, *rebuilt}):
-        found = env.distributions.get(name)
-        if name not in compiled:
-            lines.append(f"{name} requires {stranded[name]}, and has no release that fits {build.title}")
-        elif found and not (found.info / "direct_url.json").exists():
-            command = f"cudaenv build {name}=={found.version.partition('+')[0]}"
-            lines.append(
-                f"{name} was built for the old torch; afterwards, install a build for the new one, or run `{command}`"
-            )
-        else:
-            lines.append(f"{name} was built for the old torch; afterwards, give its source to `cudaenv build`")
-    return lines
 
 
 def _check_device_code(snapshot: Snapshot, build: TorchBuild, source: Path) -> None:

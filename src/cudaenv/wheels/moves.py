@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -29,6 +30,7 @@ def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], for
     """
     request = _sparing(env, request, {*request.specifiers, *companions})
     pins, stranded = uv.resolve(request), {}
+    lowered: dict[str, str] = {}
 
     def changed() -> dict[str, str]:
         present = {name: found.version for name, found in env.distributions.items()}
@@ -37,12 +39,16 @@ def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], for
         }
 
     def take(name: str, specifier: str) -> bool:
+        """Those that have gone down may go further down together, since a family's releases depend on each other."""
         nonlocal request, pins
+        going_down = {**lowered, name: specifier} if specifier.startswith("<") else {}
+        wider = request._replace(specifiers={**request.specifiers, name: specifier, **going_down})
         with suppress(Unresolvable):
-            pins = uv.resolve(
-                _with(request, name, specifier), lowest=specifier.startswith(">") and name not in companions
+            pins = uv.resolve(wider, lowest=specifier.startswith(">") and name not in companions)
+            lowered.update(going_down)
+            request = wider._replace(
+                specifiers=wider.specifiers | {one: f"==={pins[one]}" for one in (name, *going_down)}
             )
-            request = _with(request, name, f"==={pins[name]}")
             return True
         return False
 
@@ -59,10 +65,6 @@ def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], for
     return Moves(changed(), set(pins), stranded)
 
 
-def _with(request: Request, name: str, specifier: str) -> Request:
-    return request._replace(specifiers={**request.specifiers, name: specifier})
-
-
 def _same(version: str, other: str | None) -> bool:
     with suppress(InvalidVersion):
         return other is not None and Version(version) == Version(other)
@@ -70,14 +72,14 @@ def _same(version: str, other: str | None) -> bool:
 
 
 def _sparing(env: Env, request: Request, moving: set[str]) -> Request:
-    """Hold numpy and conda's packages where they are, and keep what came from no index out of the resolution."""
+    """Hold numpy and conda's packages where they are, and keep what is no release on an index out of the resolution."""
     held, excluded = [], list(request.excluded)
     for name, found in env.distributions.items():
         if name in moving or name.startswith("nvidia-") or name == "triton":
             continue
         if (
             (found.info / "direct_url.json").exists()
-            or "+" in found.version
+            or not re.fullmatch(r"[\d.]+(post\d+)?", found.version)
             or installed.installer_name(found.info) == "conda"
         ):
             excluded.append(name)

@@ -121,7 +121,7 @@ class Uv:
             variables |= {f"UV_INDEX_{INDEX.upper()}_{key}": unquote(value) for key, value in login.items() if value}
         files.write(self.scratch / "pyproject.toml", tomli_w.dumps(project))
         command = [find_uv_bin(), "pip", verb, "--python", str(self.env.python), "--color", "never"]
-        command += ["--only-binary", ":all:", *(["--offline"] if self.offline else [])]
+        command += ["--only-binary", ":all:", "--prerelease", "explicit", *(["--offline"] if self.offline else [])]
         for path in variables.pop("UV_CONSTRAINT", "").split():  # an option would override the variable
             command += ["--constraints", path if "://" in path else os.path.abspath(path)]
         for option, lines in (("constraints", request.limits), ("excludes", request.excluded)):
