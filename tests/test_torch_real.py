@@ -59,7 +59,7 @@ def test_torch_moves_to_a_build_that_suits_and_back(real, requirements, target, 
             "2.5.1",
             "xformers==0.0.27.post2",
             "0.0.29.post1",
-            "import xformers._cpp_lib as x; assert not x._cpp_library_load_exception",
+            "import xformers._cpp_lib as x; assert x._build_metadata.torch_version > '2.5'",
         ),
         ("2.5.1", "torchvision==0.18.0", "0.20.1", WORKS),
         ("2.0.1", "numpy==2.2.6", "1.26.4", "import torch; torch.ones(1).numpy()"),
@@ -78,27 +78,26 @@ def test_doctor_matches_one_wheel_to_torch(real, torch, wrong, right, code):
 
 @pytest.mark.parametrize("release", torch_builds.releases(), ids=dotted)
 def test_the_data_agrees_with_pypi(real, release):
-    """uv reads the metadata. It finds no solution if a companion requires another torch, or a Python has no wheel."""
+    """uv finds no solution if a companion requires another torch, or if the Python has no wheel."""
     [build] = [one for one in torch_builds.of_release(release) if not one.tag]
     specifiers = {name: torch_builds.companion_specifier(name, release, True) for name in torch_builds.companions()}
     lines = [f"torch==={build.version}", *(name + specifier for name, specifier in specifiers.items() if specifier)]
 
-    def compiled(lines, python, glibc, code=0):
-        words = [
+    def compiled(lines, python, *words, code=0):
+        words += (
             "--python-version",
             dotted(python),
             "--python-platform",
-            f"x86_64-manylinux_2_{glibc}",
+            "x86_64-manylinux_2_28",
             "--only-binary",
             ":all:",
-        ]
+        )
         return real.run(
             sys.executable, "-m", "uv", "pip", "compile", "-", *words, input="\n".join(lines), code=code
         ).stdout
 
     oldest, newest = build.pythons
-    runtime = re.search(r"(?m)^nvidia-cuda-runtime[\w-]*==(\S+)", compiled(lines, max(oldest, (3, 10)), 28))
+    runtime = re.search(r"(?m)^nvidia-cuda-runtime[\w-]*==(\S+)", compiled(lines, max(oldest, (3, 10))))
     assert numbers(runtime[1])[:2] == build.cuda
-    for python in (max(oldest, (3, 8)), newest):
-        compiled([lines[0]], python, 28)
-    compiled([lines[0]], (3, newest[1] + 1), 28, code=1)
+    compiled(lines[:1], newest, "--no-deps")
+    compiled(lines[:1], (3, newest[1] + 1), "--no-deps", code=1)

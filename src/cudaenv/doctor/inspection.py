@@ -83,6 +83,10 @@ class Inspection:
         return package_binaries.in_env(self.env) if self.env else []
 
     @cached_property
+    def torch_cannot_run(self) -> bool:
+        return torch_choice.fault(self.env, self.machine) is not None
+
+    @cached_property
     def torch_is_changeable(self) -> bool:
         with suppress(CudaenvError):
             if self.env:

@@ -12,7 +12,6 @@ from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import releases
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import dotted, numbers
-from cudaenv.planning import torch_choice
 from cudaenv.probe import compiler, nvcc
 from cudaenv.project import host_compiler
 
@@ -38,7 +37,7 @@ def check(inspection: Inspection) -> Iterator[Finding]:
     selected = inspection.state["toolkits"].get(inspection.state["selected"])
     if not (inspection.cuda or compiles or (selected and home == inspection.view and selected["profile"] != "needed")):
         return  # nothing here compiles, so the system's nvcc is no concern of this env's
-    if torch_choice.fault(env, inspection.machine):
+    if inspection.torch_cannot_run:
         return  # `add` would refuse this CUDA, and torch's own finding says why
     if not (home and inspection.nvcc):
         if inspection.cuda:

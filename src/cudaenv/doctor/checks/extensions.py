@@ -67,10 +67,8 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
         yield from (finding for finding in shadowed(inspection, process) if finding.severity == ERROR)
     for path in loaded:
         yield from too_old(inspection, process, path, package.name)
-        # Some packages keep kernels for newer GPUs in files of their own, and load them only there.
-        severity = ERROR if links_torch(package.binaries[path]) and "sm" not in path.name else WARNING
-        advice = f"install a release of {package.name} for this GPU, or compile its source with `cudaenv build`"
-        yield from (found._replace(severity=severity) for found in device_code(inspection, path, package.name, advice))
+    if not (package.uses_torch and inspection.torch_cannot_run):  # it would have to follow another torch first
+        yield from _device_code(inspection, package, list(loaded))
     if (
         env.torch
         and package.uses_torch
@@ -79,6 +77,17 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
     ):
         message = f"{package.name} was built for another torch than {env.torch.version}."
         yield _with_replacement(inspection, env, package, Finding("ext-abi-mismatch", ERROR, message, [evidence]))
+
+
+def _device_code(inspection: Inspection, package: Package, paths: list[Path]) -> Iterator[Finding]:
+    advice = f"install a release of {package.name} for this GPU, or compile its source with `cudaenv build`"
+    with_code = [path for path in paths if package.binaries[path].has_device_code]
+    lacking = {path: found for path in with_code for found in device_code(inspection, path, package.name, advice)}
+    # Some packages keep kernels for newer GPUs in files of their own, and load them only there.
+    is_served = len(lacking) < len(with_code)
+    for path, found in lacking.items():
+        is_optional = "sm" in path.name or ("flash" in path.name and is_served)
+        yield found._replace(severity=ERROR if links_torch(package.binaries[path]) and not is_optional else WARNING)
 
 
 def _releases_for_driver(inspection: Inspection, package: Package) -> str:

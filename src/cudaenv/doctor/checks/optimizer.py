@@ -16,7 +16,6 @@ from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import Version, dotted
 from cudaenv.optimizer import accept, choice, package, rules, search
 from cudaenv.optimizer.package import Copy
-from cudaenv.planning import torch_choice
 from cudaenv.probe.project_root import trainer_in
 from cudaenv.probe.python import Env
 
@@ -25,7 +24,7 @@ UNDECLARED = ("scipy", "setuptools")
 
 def check(inspection: Inspection) -> Iterator[Finding]:
     env = inspection.env
-    if env is None or not env.cuda or torch_choice.fault(env, inspection.machine):
+    if env is None or not env.cuda or inspection.torch_cannot_run:
         return  # `cudaenv torch` sees to bitsandbytes too
     try:
         if copy := package.find(env):
