@@ -111,7 +111,7 @@ def test_overlapping_wheels(user, packages):
     for name in ("nvidia_nccl_cu11", "nvidia_nccl_cu12"):
         standins.distribution(user.folder / "venv", name, "2.21.5", "nvidia/nccl/lib/libnccl.so.2,sha256=x,12\n")
     [finding] = [found for found in user.json("doctor", code=1)["findings"] if found["severity"] == "error"]
-    assert finding["id"] == "wheel-overlap" and "uninstall nvidia-nccl-cu11" in finding["fix"]
+    assert finding["id"] == "wheel-overlap" and finding["fix"] == "cudaenv doctor --fix"
 
 
 def test_entries_on_the_path_that_do_harm(user, packages, tmp_path):
