@@ -114,9 +114,9 @@ def explain(stream: BinaryIO) -> Explanation:
     survived = list(filter(was_survived, roots))
     roots = [key for key in roots if key not in survived]
     ended_otherwise = not roots and last is not None and not last.may_be_cudas
-    if (guess := wordings.guess(tail, last)) and guess.fault not in faults:
+    if roots in ([], [AFTERMATH]) and (guess := wordings.guess(tail, last)) and guess.fault not in faults:
         fault = next(fault for fault in data["fault"] if fault["id"] == guess.fault)
-        if not roots or (roots == [AFTERMATH] and AFTERMATH in fault.get("explains", [])):
+        if not roots or AFTERMATH in fault.get("explains", []):
             faults[guess.fault], hits[guess.fault] = fault, [Hit(0, guess.line, False)]
             roots, ended_otherwise = [guess.fault, *roots], False
     findings = [

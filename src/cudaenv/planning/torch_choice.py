@@ -46,9 +46,8 @@ def parse_wish(version: str, cuda: str) -> Wish:
 def lacking_code(folder: Path, target: Machine) -> list[Version]:
     """Return the GPUs that the torch in `folder` has no code for."""
     with suppress(elf.NotElf):
-        code = devicecode.read(folder / CUDA_LIBRARY) if target.gpus else None
-        if code and any(code):
-            return [gpu for gpu in target.capabilities if not (code.runs_on(gpu) or code.compiles_on(gpu))]
+        if target.gpus:
+            return devicecode.read(folder / CUDA_LIBRARY).lacking(target.capabilities)
     return []
 
 

@@ -31,6 +31,10 @@ class DeviceCode(NamedTuple):
         """Return whether a new enough driver could compile the PTX for `gpu`."""
         return any(arch <= gpu for arch in self.ptx)
 
+    def lacking(self, gpus: list[Version]) -> list[Version]:
+        """Return the GPUs that it has neither machine code nor PTX for; none if it holds no device code at all."""
+        return [gpu for gpu in gpus if any(self) and not (self.runs_on(gpu) or self.compiles_on(gpu))]
+
 
 def read(path: str | Path) -> DeviceCode:
     with elf.opened(path) as file:

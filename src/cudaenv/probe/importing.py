@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 
-from cudaenv.probe import installed
+from cudaenv.probe import consumers, installed
 from cudaenv.probe.python import Env
 from cudaenv.system import process
 
@@ -28,7 +27,7 @@ def failures(env: Env, names: Iterable[str], environ: Mapping[str, str]) -> dict
     if not modules:
         return {}
     result = process.run_inside(env.python, "imports", *modules, env=environ, timeout=TIMEOUT)
-    problems = dict(map(json.loads, re.findall(r"(?m)^cudaenv-fact (.*)$", result.stdout)))
+    problems = consumers.facts_in(result.stdout)
     if result.returncode < 0 and (crashed := next((module for module in modules if module not in problems), "")):
         problems[crashed] = "it crashes"
     return {modules[module]: problem for module, problem in problems.items() if problem}

@@ -51,7 +51,9 @@ def _tensorflow(inspection: Inspection, env: Env) -> Iterator[Finding]:
 
 
 def _paddle(inspection: Inspection, env: Env) -> Iterator[Finding]:
-    wanted, process = required_libraries.paddle(env), Process(inspection.environ, env.python)
+    if not (wanted := required_libraries.paddle(env)):
+        return
+    process = Process(inspection.environ, env.python)
     absent = [
         Missing(name, str(by)) for name, by in wanted.items() if not process.find(libraries.known()[name].plain, None)
     ]

@@ -42,11 +42,7 @@ def device_code(inspection: Inspection, path: Path, name: str, fix: str = "") ->
     gpus = inspection.machine.capabilities
     with suppress(elf.NotElf):
         code = devicecode.read(path) if gpus else None
-        if (
-            code
-            and any(code)
-            and (lacking := [gpu for gpu in gpus if not (code.runs_on(gpu) or code.compiles_on(gpu))])
-        ):
+        if code and (lacking := code.lacking(gpus)):
             held = sorted(code.sass | code.exact)
             yield Finding(
                 "no-kernel-image" if lacking == gpus else "mixed-gpus",
