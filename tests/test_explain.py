@@ -436,6 +436,18 @@ def test_noise_alone_is_harmless_and_more_is_asked_for():
         "ImportError: DLL load failed while importing _sqlite3",
         "Installed CUDA version 12.2 does not match the version torch was compiled with 12.1 but since the APIs are compatible, accepting this combination",
         "BNB_CUDA_VERSION=121 environment variable detected",
+        "cublas gemm relative error: 3e-7",
+        "GatedRepoError: 401 Client Error. Cannot access the repo; you must accept the NVIDIA licence",
+        "ModuleNotFoundError: No module named 'barracuda'",
+        "Error: Input type (string) and weight type (number) differ",
+        "kernel: mlx5_core: illegal address in DMA",
+        "adb: error: No devices were found",
+        "PortAudioError: Error opening InputStream: Invalid device index",
+        "pg.h:36:10: fatal error: libpq-fe.h: No such file or directory",
+        "ResourceExhaustedError: 429 Quota exceeded",
+        "[GPU 0] ERROR: failed to write checkpoint: No space left on device",
+        "WARNING: Read timed out\nERROR: Could not find a version that satisfies the requirement torch",
+        "ImportError: DLL load failed while importing onnx_cpp2py_export",
     ],
 )
 def test_other_trouble_is_not_blamed_on_cuda(log):

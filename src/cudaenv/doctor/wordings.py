@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 from cudaenv.doctor import signatures
@@ -11,6 +12,7 @@ from cudaenv.doctor.logscan import BORDERS, LONGEST_LINE
 from cudaenv.model import recipes
 
 MOST_LINES = 300
+LAST_WORDS = 6  # lines, in which a program without tracebacks says why it stopped
 LONG_WORD = re.compile(r"([\w-]{80})[\w-]+")
 NEGATION = re.compile(r"(?i)\b(not|no|errors?(?!: 0)|fail\w*|unable|cannot)\b")
 # A traceback's frames, and statements that it or a report quotes.
@@ -24,15 +26,22 @@ class Guess(NamedTuple):
 
 def guess(tail: bytes, last: Ending | None) -> Guess | None:
     """Try the last error and what follows it. Try earlier lines only if that error could come from them."""
-    texts = (line[:LONGEST_LINE].strip(BORDERS + " \t") for line in tail.decode(errors="replace").splitlines())
+    log = tail.decode(errors="replace")
+    texts = (line[:LONGEST_LINE].strip(BORDERS + " \t") for line in log.splitlines())
     lines = [LONG_WORD.sub(r"\1", text) for text in texts if text and not CODE.match(text)][-MOST_LINES:]
+    data = recipes.load("wordings")
+    has_other_cause = _compiled(data["other_cause"]).search
+    first = partial(_first, is_gpu_log=bool(_compiled(data["gpu_log"]).search(log)))
     if last is None:
-        success = _compiled(recipes.load("wordings")["success"])
+        success = _compiled(data["success"])
         ends = [number for number, line in enumerate(lines) if success.search(line) and not NEGATION.search(line)]
-        return _first(lines[ends[-1] + 1 :] if ends else lines)
+        lines = lines[ends[-1] + 1 :] if ends else lines
+        return None if any(map(has_other_cause, lines[-LAST_WORDS:])) else first(lines)
+    if has_other_cause(last.line):
+        return None
     places = [number for number, line in enumerate(lines) if line[:80] == last.line[:80]]
     after = lines[places[-1] + 1 :] if places else []
-    return _first([last.line]) or _first(after) or (_first(lines) if last.may_be_cudas else None)
+    return first([last.line]) or first(after) or (first(lines) if last.may_be_cudas else None)
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
@@ -40,11 +49,12 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(re.sub(r"\{([a-z_]+)\}", lambda word: str(words[word[1]]), pattern), re.IGNORECASE)
 
 
-def _first(lines: list[str]) -> Guess | None:
+def _first(lines: list[str], is_gpu_log: bool) -> Guess | None:
     never = _compiled(recipes.load("wordings")["never"])
     lines = [line for line in lines if not never.search(line) or EXCEPTION.match(line.encode())]
     for wording in recipes.load("wordings")["wording"] if lines else ():
-        for line in filter(_compiled("|".join(wording["patterns"])).search, lines):
+        patterns = [*wording.get("patterns", ()), *(wording.get("in_gpu_logs", ()) if is_gpu_log else ())]
+        for line in filter(_compiled("|".join(patterns)).search, lines) if patterns else ():
             if not _compiled(wording.get("unless", "$^")).search(line) and not signatures.is_noise(line):
                 return Guess(wording["fault"], line)
     return None
