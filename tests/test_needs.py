@@ -185,6 +185,19 @@ def test_two_cudnn_majors_that_are_both_absent_are_both_supplied(user, editable)
     assert works(user, old) == works(user, new) == [True, True]
 
 
+def test_a_package_on_nvidias_bindings_needs_what_its_extra_lists(user):
+    root = site(user.venv())
+    own(root, "cuda_bindings", [], "12.9.1")
+    extras = ['cuda-toolkit[cublas]==12.*; extra == "cu12"', 'cuda-toolkit[cufft]==13.*; extra == "cu13"']
+    own(root, "kernels", [], requires=extras)
+    engine = opener(user.folder / "libengine.so", "libcublas.so.12")
+    assert [one["message"] for one in errors(user, *TARGET)] == [
+        "kernels needs libcublas.so.12, which cannot be found."
+    ]
+    user("doctor", "--fix", *TARGET)
+    assert works(user, engine) == [True, True]
+
+
 def test_a_repair_keeps_to_the_projects_version(user):
     opener(site(user.venv()) / "speech/libengine.so", "libcublas.so.12")
     project = put(user.folder / "cudaenv.toml", 'format = 1\ncuda = "12.6"\nprofile = "needed"\n')
@@ -193,10 +206,17 @@ def test_a_repair_keeps_to_the_projects_version(user):
     assert project.read_text().startswith(before)
 
 
-def test_a_toolkit_of_links_whose_minor_the_channel_lacks_gives_way(user):
-    user("add", "12.5", "--profile", "needed", "--channel", "conda-forge", "-p", user.venv())
+@pytest.mark.parametrize("named", [[], ["12.5"]])
+def test_a_minor_that_the_channel_lacks_gives_way_only_if_cudaenv_chose_it(user, named):
+    forge = ("--channel", "conda-forge", "--gpu", "8.6", "--driver", "555.42")
+    assert user.json("add", "12", "--profile", "needed", *forge, "-p", user.venv())["cuda"] == "12.5"
+    user("add", *named, "--profile", "needed", *forge)
     engine = opener(site(user.folder / "venv") / "speech/libengine.so", "libcublas.so.12")
-    user("doctor", "--fix", "--channel", "conda-forge", *TARGET)
+    if named:
+        assert user.error("doctor", "--fix", *forge)["message"].startswith("conda-forge has no CUDA 12.5")
+        assert (user.folder / "venv/opt/cudaenv/current/version").read_text() == "12.5\n"
+        user("add", "12.1", "--profile", "needed", *forge)
+    user("doctor", "--fix", *forge)
     assert works(user, engine) == [True, True]
 
 

@@ -38,6 +38,21 @@ jax.devices()
 for name in ("cuda_runtime", "cudnn", "cufft", "cupti", "cublas", "cusparse"):
     assert getattr(_versions, f"{name}_get_version")()
 """
+NUMBA = """
+from cuda.bindings import nvjitlink, nvrtc
+from numba import cuda, float32
+def kernel(values): values[0] = 1
+ptx = cuda.compile_ptx(kernel, (float32[:],), cc=(8, 6))[0].encode()
+linker = nvjitlink.create(1, ["-arch=sm_86"])
+nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx, len(ptx), "kernel")
+nvjitlink.complete(linker)
+assert nvrtc.nvrtcVersion()[1] == 12
+"""
+PADDLE = """
+import ctypes, paddle
+ctypes.CDLL("libcublas.so")
+assert paddle.device.get_cudnn_version()
+"""
 WHEELS_12_4 = [
     f"nvidia-{name}-cu12=={version}"
     for name, version in {
@@ -77,6 +92,8 @@ def repair(user, code, env=None):
         ((*BASE, "tensorflow==2.16.1", *WHEELS_12_4), TENSORFLOW, True),
         (("tensorflow==2.18.0",), TENSORFLOW, False),
         (("jax[cuda12-local]==0.6.2",), JAX, False),
+        (("numba-cuda==0.30.4", "cuda-bindings<13"), NUMBA, False),
+        ((*BASE, "paddlepaddle-gpu==2.6.2"), PADDLE, False),
     ],
     ids=lambda value: " ".join(word for word in value if "==" in word)[:50] if isinstance(value, tuple) else "",
 )
@@ -99,6 +116,7 @@ def test_jax_with_an_older_nvjitlink_on_the_path(real, tmp_path):
         ("jax[cuda12]==0.6.2",),
         ("onnxruntime-gpu[cuda,cudnn]==1.22.0",),
         ("cupy-cuda12x[ctk]",),
+        ("numba-cuda[cu12]",),
         ("vllm==0.6.6",),
     ],
     ids=lambda requirements: requirements[0],

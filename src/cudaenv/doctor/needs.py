@@ -9,6 +9,7 @@ from pathlib import Path
 from cudaenv.model import libraries, recipes
 from cudaenv.probe import installed
 from cudaenv.probe.package_binaries import Package
+from cudaenv.probe.python import Distribution, Env
 from cudaenv.probe.resolution import Missing, Object, Process
 
 
@@ -45,7 +46,7 @@ def opened_later(package: Package, loaded: dict[Path, Object], process: Process)
         yield from (Missing(name, str(path)) for name in names if known[name].plain not in found)
 
 
-def loads_wheels_itself(package: Package, distributions: set[str]) -> bool:
+def loads_wheels_itself(distribution: Distribution | None, env: Env) -> bool:
     """Return whether the package asks for NVIDIA's wheels and has them. Its Python code then knows where they are."""
-    required = installed.required_names(package.distribution.info) if package.distribution else set()
-    return any(re.match("nvidia-|cuda-(pathfinder|toolkit)", name) for name in required & distributions)
+    required = installed.required_names(distribution.info) if distribution else set()
+    return any(re.match("nvidia-|cuda-(pathfinder|toolkit)", name) for name in required & env.distributions.keys())

@@ -27,7 +27,11 @@ class Package(TypedDict):
     sha256: str
 
 
-class Toolkit(TypedDict):
+class _Choice(TypedDict, total=False):
+    is_provisional: bool  # cudaenv chose this minor and has fetched nothing for it, so the channel may lack it
+
+
+class Toolkit(_Choice):
     """A toolkit as it was asked for. Resolving it fills in the last three fields."""
 
     requested: str  # "12.4" or "12.4.0"
@@ -83,6 +87,14 @@ def unresolved(version: Version, profile: str, extras: Iterable[str] = (), chann
 
 def minor_of(toolkit: Toolkit) -> str:
     return dotted(numbers(toolkit["requested"])[:2])
+
+
+def as_named(toolkit: Toolkit) -> Toolkit:
+    """Return the toolkit as one whose minor the user or the project has named."""
+    if "is_provisional" in toolkit:
+        toolkit = toolkit.copy()
+        del toolkit["is_provisional"]
+    return toolkit
 
 
 def is_second_cudnn(toolkit: Toolkit) -> bool:

@@ -9,11 +9,11 @@ from cudaenv.activation import variables
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.model import releases
-from cudaenv.model.desired import Toolkit, is_second_cudnn, minor_of, parse_extras, satisfies, unresolved
+from cudaenv.model.desired import Toolkit, as_named, is_second_cudnn, minor_of, parse_extras, satisfies, unresolved
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.planning import missing_libraries, versions
 from cudaenv.planning.toolkits import check_driver
-from cudaenv.probe import xla
+from cudaenv.probe import declared, xla
 from cudaenv.probe.machine import Machine
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project.manifest import Manifest
@@ -38,7 +38,7 @@ def for_add(
         result["extras"] = parse_extras([*result["extras"], *given["extras"]], version)
         result["channel"] = given["channel"] or result["channel"]
         if snapshot.env and result["profile"] == "needed":
-            if _xla_lacks_compiler(snapshot, version[0]):
+            if _lacks_kernel_compiler(snapshot, version[0]):
                 result["extras"] = sorted({*result["extras"], "nvcc"})
             sonames = list(optimizer_sonames) if snapshot.env.cuda[:1] == version[:1] else []
             return _with_libraries(
@@ -53,6 +53,7 @@ def for_add(
     toolkit = _first_available(
         snapshot, client, candidates if len(version) > 1 else versions.with_neighbours(candidates), request
     )
+    toolkit = as_named(toolkit) if len(version) > 1 else toolkit
     is_new = toolkit is not snapshot.state["toolkits"].get(minor_of(toolkit))
     if is_new and toolkit["profile"] in ("dev", "full") and not resolve.has_nvcc(toolkit["packages"]):
         events.listener.warn(f"{_no_nvcc(toolkit)}. NVIDIA's label has one (--channel nvidia)")
@@ -105,10 +106,8 @@ def smallest(
     if project and project.desired["selected"] and state["selected"] in ("", project.desired["selected"]):
         candidates = [numbers(project.desired["selected"])]
     elif held := state["toolkits"].get(state["selected"]):
-        # One of links alone has not yet shown that the channel has its minor.
-        candidates = (
-            [numbers(state["selected"])] if held["source"] else versions.with_neighbours([numbers(state["selected"])])
-        )
+        candidates = [numbers(state["selected"])]
+        candidates = versions.with_neighbours(candidates) if held.get("is_provisional") else candidates
     else:
         candidates = versions.with_neighbours(versions.candidates((major,) if major else (), snapshot))
     try:
@@ -152,14 +151,16 @@ def for_second_cudnn(snapshot: Snapshot, client: Client, channel: str, spec: str
     )
 
 
-def _xla_lacks_compiler(snapshot: Snapshot, major: int) -> bool:
+def _lacks_kernel_compiler(snapshot: Snapshot, major: int) -> bool:
+    """Return whether XLA or Numba needs the part `nvcc`."""
     env, environ = snapshot.env, variables.undo(snapshot.variables)
-    users = (
-        [one for one in xla.frameworks(env) if one.major == major]
-        if env and major >= FIRST_WITH_NVCC_EVERYWHERE
-        else []
-    )
-    return env is not None and any(xla.lacking(one, env, environ, snapshot.machine, None) for one in users)
+    if env is None or major < FIRST_WITH_NVCC_EVERYWHERE:
+        return False
+    uses_nvvm = any(one.uses_nvvm and one.major == major for one in declared.in_env(env))
+    if uses_nvvm and declared.nvvm_fault(env, major, environ, None):
+        return True
+    users = (one for one in xla.frameworks(env) if one.major == major)
+    return any(xla.lacking(one, env, environ, snapshot.machine, None) for one in users)
 
 
 def _starting_point(snapshot: Snapshot, version: Version, project: Manifest | None) -> Toolkit:
@@ -208,7 +209,8 @@ def _first_available(
         if held and satisfies(held, request):
             return held
         if request["profile"] == "needed" and not (request["needed"] or request["extras"]):
-            return resolve.resolve(client, request)  # no packages
+            links = resolve.resolve(client, request)
+            return links | {"is_provisional": True} if len(candidates) > 1 and not held else links
         releases.check_exists(version)
         check_driver(snapshot.machine, version[0])
         client.warm_up()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cudaenv.model import libraries, recipes
 from cudaenv.model.versions import numbers
-from cudaenv.probe import elf, package_binaries, python
+from cudaenv.probe import declared, elf, package_binaries, python
 from cudaenv.probe.python import Env
 
 # bitsandbytes ships a binary for every CUDA and loads one; the optimizer asks for that one's libraries.
@@ -71,6 +71,7 @@ def paddle(env: Env) -> dict[str, Path]:
 def in_env(env: Env, major: int) -> dict[str, Path]:
     """Return every CUDA soname asked for, with one file that asks. Plain names are read as those of `major`."""
     found = {**tensorflow(env), **paddle(env), **linked(env, major)}
+    found.update({soname: package.metadata for package in declared.in_env(env) for soname in package.sonames})
     for package in package_binaries.in_env(env):
         found.update({soname: path for path in package.binaries for soname in package.opened_later(path)})
     for path, packages, _ in openers(env):

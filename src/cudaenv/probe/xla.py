@@ -38,9 +38,7 @@ def lacking(
     named = re.findall(r"""--xla_gpu_cuda_data_dir=["']?([^\s"']+)""", environ.get("XLA_FLAGS", ""))
     if framework.name != "tensorflow":
         named += filter(None, map(environ.get, ("CUDA_ROOT", "CUDA_HOME")))
-    wheels = [site / "nvidia" / name for site in env.sites for name in ("cuda_nvcc", f"cu{framework.major}")]
-    # Builds for conda look in their env.
-    conda = [env.python.parents[1]] if (env.python.parents[1] / "conda-meta").is_dir() else []
+    wheels, conda = wheel_roots(env, framework.major), conda_roots(env)
     system = [*Path("/usr/local").glob(f"cuda-{framework.major}.*"), Path("/usr/local/cuda"), Path("/opt/cuda")]
     preferred = [*map(Path, named), *wheels, *conda, *filter(None, [view])]
 
@@ -54,8 +52,21 @@ def lacking(
     return [fault, *lines] if fault else lines
 
 
+def wheel_roots(env: Env, major: int) -> list[Path]:
+    return [site / "nvidia" / name for site in env.sites for name in ("cuda_nvcc", f"cu{major}")]
+
+
+def conda_roots(env: Env) -> list[Path]:
+    """Builds for conda look in their env."""
+    return [env.python.parents[1]] if (env.python.parents[1] / "conda-meta").is_dir() else []
+
+
+def major_of(ptxas: Path) -> int:
+    return (numbers(process.run([ptxas, "--version"], timeout=20).stdout.partition("release ")[2]) or (0,))[0]
+
+
 def ptxas_fault(ptxas: Path, framework: Framework, machine: Machine) -> str:
-    major = (numbers(process.run([ptxas, "--version"], timeout=20).stdout.partition("release ")[2]) or (0,))[0]
+    major = major_of(ptxas)
     if major < framework.major:
         return f"{ptxas} is " + (f"of CUDA {major}" if major else "broken")
     if major > framework.major and not machine.runs(major):

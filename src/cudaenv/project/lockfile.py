@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from cudaenv.errors import CudaenvError
 from cudaenv.model import schema
-from cudaenv.model.desired import Desired, Toolkit, is_usable, nothing
+from cudaenv.model.desired import Desired, Toolkit, as_named, is_usable, nothing
 from cudaenv.model.platform import PLATFORM
 from cudaenv.model.versions import dotted, numbers, parse_cuda
 from cudaenv.project import manifest
@@ -39,7 +39,7 @@ def serialized(locked: dict[str, Toolkit], release: str) -> bytes:
     toolkits = []
     for minor in sorted(locked, key=numbers):
         channel = locked[minor]["channel"]
-        toolkit = _renamed(locked[minor], {channel: CUSTOM} if "://" in channel else {})
+        toolkit = _renamed(as_named(locked[minor]), {channel: CUSTOM} if "://" in channel else {})
         packages = [dict(sorted(package.items())) for package in sorted(toolkit["packages"], key=lambda p: p["name"])]
         toolkits.append(dict(sorted({**toolkit, "packages": packages}.items())))
     content = {"format": FORMAT, "platform": PLATFORM.subdir, "optimizer": release, "toolkits": toolkits}

@@ -188,7 +188,7 @@ def _from_channel(client: Client, request: Toolkit) -> Found:
     raise CudaenvError(
         "unavailable",
         f"{name} has no CUDA {minor_of(request)} ({request['profile']})",
-        "`cudaenv list --available` shows the known releases; another --channel or --profile may have it",
+        "`cudaenv add` another release (`cudaenv list --available` shows them), or try another --channel or --profile",
         problems[0] if problems else "",
     )
 

@@ -52,7 +52,7 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
     process.missing.clear()
     loaded = needs.load(package, process)
     missing = [*needs.linked(package, process.missing), *needs.opened_later(package, loaded, process)]
-    if missing and needs.loads_wheels_itself(package, set(env.distributions)):
+    if missing and needs.loads_wheels_itself(package.distribution, env):
         missing = [item for item in missing if item.name not in inspection.own]
     # Without a GPU, a package that can also compute on the CPU is right to.
     has_need = package.uses_torch or bool(inspection.machine.gpus or env.cuda)

@@ -1,4 +1,4 @@
-"""Whether TensorFlow and PaddlePaddle find their libraries, and TensorFlow and JAX what XLA compiles with."""
+"""Whether TensorFlow, JAX, PaddlePaddle and Numba find their libraries, and what they compile their kernels with."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from cudaenv.doctor import needs
 from cudaenv.doctor.checks.libraries import shadowed, unmet
 from cudaenv.doctor.finding import ERROR, WARNING, Finding, Remedy, fixable
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import libraries, recipes
 from cudaenv.model.versions import numbers
-from cudaenv.probe import installed, required_libraries, xla
+from cudaenv.probe import declared, required_libraries, xla
 from cudaenv.probe.python import Env
 from cudaenv.probe.resolution import Missing, Process
 
@@ -21,9 +22,8 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         return
     # They carry on with the CPU, which is right where there is no GPU.
     severity = ERROR if inspection.machine.gpus else WARNING
-    yield from (
-        finding._replace(severity=severity) for finding in (*_tensorflow(inspection, env), *_paddle(inspection, env))
-    )
+    for of_framework in (_tensorflow, _paddle, _declared):
+        yield from (finding._replace(severity=severity) for finding in of_framework(inspection, env))
     for framework in xla.frameworks(env):
         if inspection.machine.runs(framework.major) and (finding := _compiler(inspection, env, framework)):
             yield finding._replace(severity=severity)
@@ -57,13 +57,21 @@ def _paddle(inspection: Inspection, env: Env) -> Iterator[Finding]:
     absent = [
         Missing(name, str(by)) for name, by in wanted.items() if not process.find(libraries.known()[name].plain, None)
     ]
-    if not all(item.name in inspection.own for item in absent) or not _requires_wheels(env, "paddlepaddle-gpu"):
+    has_wheels = needs.loads_wheels_itself(env.distributions.get("paddlepaddle-gpu"), env)
+    if not (has_wheels and all(item.name in inspection.own for item in absent)):
         yield from unmet(inspection, absent, "paddlepaddle-gpu", uses_torch=False)
 
 
-def _requires_wheels(env: Env, name: str) -> bool:
-    found = env.distributions.get(name)
-    return found is not None and any(one.startswith("nvidia-") for one in installed.required_names(found.info))
+def _declared(inspection: Inspection, env: Env) -> Iterator[Finding]:
+    for package in declared.in_env(env):
+        process = Process(inspection.environ, env.python)
+        absent = [name for name in package.sonames if name not in inspection.own and not process.find(name, None)]
+        missing = [Missing(name, str(package.metadata)) for name in absent]
+        yield from unmet(inspection, missing, package.name, uses_torch=False)
+        needs_nvvm = package.uses_nvvm and inspection.machine.runs(package.major)
+        if needs_nvvm and (fault := declared.nvvm_fault(env, package.major, inspection.environ, inspection.view)):
+            message = f"{package.name} compiles its kernels with CUDA {package.major}'s NVVM and libdevice."
+            yield _needs_nvcc(inspection, package.major, message, [fault])
 
 
 def _hidden_ptxas(inspection: Inspection, framework: xla.Framework) -> Iterator[Finding]:
@@ -82,14 +90,19 @@ def _compiler(inspection: Inspection, env: Env, framework: xla.Framework) -> Fin
     message = f"{framework.name} compiles its kernels with CUDA {framework.major}'s ptxas and libdevice."
     if "xla_gpu_cuda_data_dir" in (flags := inspection.environ.get("XLA_FLAGS", "")) and "/opt/cudaenv/" not in flags:
         return Finding("nvcc-missing", ERROR, message, evidence, "take --xla_gpu_cuda_data_dir out of XLA_FLAGS")
+    profiler = libraries.main_soname("cuda-cupti", framework.major) if framework.major > 11 else None
+    return _needs_nvcc(inspection, framework.major, message, evidence, (profiler,) if profiler else ())
+
+
+def _needs_nvcc(
+    inspection: Inspection, major: int, message: str, evidence: list[str], sonames: tuple[str, ...] = ()
+) -> Finding:
+    """Return the finding whose cure is the part `nvcc`, with these libraries."""
     selected = inspection.state["selected"]
     packages = inspection.state["toolkits"][selected]["packages"] if inspection.view else []
-    is_other_major = (numbers(selected) or inspection.cuda or (framework.major,))[0] != framework.major
+    is_other_major = (numbers(selected) or inspection.cuda or (major,))[0] != major
     if is_other_major or any(package["name"] == "cudatoolkit" for package in packages):
-        advice = (
-            f"install NVIDIA's wheel nvidia-cuda-nvcc{f'-cu{framework.major}' * (framework.major < 13)}, which has both"
-        )
+        advice = f"install NVIDIA's wheel nvidia-cuda-nvcc{f'-cu{major}' * (major < 13)}, which has both"
         return Finding("nvcc-missing", ERROR, f"{message} The selected toolkit cannot supply them.", evidence, advice)
-    profiler = libraries.main_soname("cuda-cupti", framework.major) if framework.major > 11 else None
-    remedy = Remedy((profiler,) if profiler else (), major=framework.major, parts=("nvcc",))
+    remedy = Remedy(sonames, major=major, parts=("nvcc",))
     return fixable("nvcc-missing", ERROR, message, evidence)._replace(remedy=remedy)
