@@ -87,18 +87,48 @@ def test_what_pins_torch_moves_or_is_named_beforehand(user, indexes, prefix):
         "2.7.4",
     )
     said = user("torch", "--dry-run", *BLACKWELL).stderr
-    assert "cudaenv build flash-attn==2.7.4" in said and "cudaenv build xformers==0.0.29.post1" in said
+    assert "cudaenv build flash-attn==2.7.4" in said and "xformers was built for the old torch" in said
+    assert "cudaenv build xformers" not in said  # the index has no source of it
     user("torch", *BLACKWELL, env=NO_INDEX)
     assert "pinned requires torch<2.6" in said
     assert [versions(user)[name] for name in ("server", "xformers", "pinned")] == ["2.0", "0.0.32.post2", "1.0"]
 
 
-def test_a_package_that_fails_with_the_new_torch_is_named(user, indexes, prefix):
-    code = put(site(prefix) / "models/__init__.py", "import torch; assert torch.__version__ > '2.1', 'too old'")
-    own(site(prefix), "models", [code], requires=['torch>=2.2; extra == "torch"'])
-    said = user("torch", *OLD_DRIVER, env=NO_INDEX).stderr
-    assert said.index("models 1.0 is made for torch>=2.2") < said.index("Fetching wheels")
-    assert "models does not import now (AssertionError: too old)" in said
+def test_a_package_that_fails_with_the_new_torch_gets_a_release_that_works(user, indexes, prefix):
+    user.install(prefix, "tuner")
+    before = snapshot(prefix)
+    done = user.json("torch", *OLD_DRIVER, env=NO_INDEX)
+    [moved] = [one for one in done["packages"] if one["name"] in ("models", "tuner")]
+    assert (moved["old"], moved["new"]) == ("2026", "2023") and "does not import" in moved["reason"]
+    user.run("venv/bin/python", "-c", "import tuner")
+    user("undo")
+    assert snapshot(prefix) == before
+
+
+def test_an_extra_for_torch_counts_only_against_an_older_torch(user, indexes, prefix):
+    user.install(prefix, "lazy")
+    user("torch", *OLD_DRIVER, env=NO_INDEX)
+    assert versions(user)["lazy"] == "2.0" and "models" not in versions(user)
+    user("torch", *BLACKWELL, env=NO_INDEX)
+    assert versions(user)["lazy"] == "2.0"
+
+
+@pytest.mark.parametrize("failure", ["raise ImportError('too old')", "__import__('os').abort()"])
+def test_a_change_that_would_break_your_package_is_taken_back(user, indexes, prefix, failure):
+    for name, condition in (("broken", "True"), ("mine", "torch.__version__ < '2.1'"), ("sound", "False")):
+        code = put(site(prefix) / f"{name}/__init__.py", f"import torch\nif {condition}: {failure}")
+        own(site(prefix), name, [code], requires=["torch"])
+    before = snapshot(prefix)
+    error = user.error("torch", *OLD_DRIVER, env=NO_INDEX)
+    assert error["message"].startswith("mine would no longer import") and snapshot(prefix) == before
+    said = user("torch", "--allow-broken", *OLD_DRIVER, env=NO_INDEX).stderr
+    assert said.count("does not import now") == 1 and versions(user)["torch"] == "2.0.1"
+
+
+def test_doctor_says_when_a_wheel_departs_from_a_pin(user, indexes, prefix):
+    user.install(prefix, "--no-deps", "torchaudio==2.7.1")
+    put(user.folder / "requirements.txt", "torch==2.5.1\ntorchaudio==2.7.1\n")
+    assert "requirements.txt, line 2: torchaudio==2.5.1" in user("doctor", "--fix", *AMPERE).stderr
 
 
 def test_a_wheel_that_another_package_uses_stays(user, indexes, prefix):

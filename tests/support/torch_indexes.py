@@ -62,9 +62,9 @@ def _index(folder, base):
     pages = {}
     for path in sorted(folder.glob("*.whl")):
         link = f"{base}/{quote(path.name)}#sha256={hashlib.sha256(path.read_bytes()).hexdigest()}"
-        pages.setdefault(canonicalize_name(path.name.split("-")[0]), []).append(
-            f'<a href="{link}">{path.name}</a><br/>'
-        )
+        name, version = path.name.split("-")[:2]
+        day = f' data-upload-time="{version}-01-01T00:00:00Z"' if name == "models" else ""
+        pages.setdefault(canonicalize_name(name), []).append(f'<a href="{link}"{day}>{path.name}</a><br/>')
     for name, links in pages.items():
         put(folder / name / "index.html", "\n".join(links))
 
@@ -96,6 +96,14 @@ def publish(root):
     for version, torch in (("1.0", "2.5.1"), ("2.0", "2.8.0"), ("3.0", "2.8.0")):
         wheel("server", version, {"server/__init__.py": ""}, [f"torch=={torch}"])
     wheel("pinned", "1.0", {"pinned/__init__.py": ""}, ["torch<2.6"])
+    # Its releases are named by their year. Nothing in their metadata says which torch they need.
+    for year, torch in (("2022", "1"), ("2023", "2.0"), ("2025", "2.1"), ("2026", "2.4")):
+        code = f"import torch; assert torch.__version__ > {torch!r}, 'too old'"
+        wheel("models", year, {"models/__init__.py": code}, ["torch"])
+    wheel("tuner", "1.0", {"tuner/__init__.py": "import models"}, ["torch", "models"])
+    for version, torch in (("1.0", ">=1.9"), ("2.0", ">=2.0,<2.6"), ("3.0", ">=2.2")):
+        extra = [f'torch{torch}; extra == "torch"', 'sympy; extra == "torch"', 'models; extra == "torch"']
+        wheel("lazy", version, {"lazy/__init__.py": ""}, extra)
     for version, soname in (("1.18.1", "libcublas.so.11"), ("1.19.2", "libcublas.so.12")):
         provider = library("provider.so", "", str(put(root / soname, library(soname))))
         wheel("onnxruntime_gpu", version, {"onnxruntime/__init__.py": "", "onnxruntime/provider.so": provider})

@@ -33,16 +33,20 @@ class Swap(NamedTuple):
         return f"install {self.name} {self.new}" if self.new else f"remove {self.name} {self.old}"
 
 
+def describe(swaps: list[Swap], site: Path) -> Description:
+    first, count = swaps[0], len(swaps) - 1
+    others = f", and change {count} more package{'s' * (count > 1)}" if count else ""
+    backwards = Swap(first.name, first.new, first.old)
+    return Description(first.words() + others, backwards.words() + others, bool(first.old), (first.name, site))
+
+
 class SwapWheels(NamedTuple):
     swaps: list[Swap]  # the one that the others follow comes first
     site: Path
     source: Path  # the prefix under which uv has installed the new ones
 
     def describe(self) -> Description:
-        first, count = self.swaps[0], len(self.swaps) - 1
-        others = f", and change {count} more package{'s' * (count > 1)}" if count else ""
-        backwards = Swap(first.name, first.new, first.old)
-        return Description(first.words() + others, backwards.words() + others, bool(first.old), (first.name, self.site))
+        return describe(self.swaps, self.site)
 
     def stage(self, work: Workspace) -> Edits:
         present, names = python.distributions(self.site), {swap.name for swap in self.swaps}

@@ -102,6 +102,7 @@ def _torch(parser: Parser) -> None:
         "version", nargs="?", default="", metavar="VERSION", help="2.7 or 2.7.1 (default: the nearest that suits)"
     )
     parser.add_argument("--cuda", metavar="X", default="", help="the CUDA of its build: 12.8, cu128 or 12")
+    parser.add_argument("--allow-broken", action="store_true", help="keep the change if other packages stop importing")
 
 
 def _build(parser: Parser) -> None:

@@ -18,7 +18,7 @@ def main(arguments: Namespace, output: Output) -> int:
     wish, channel = parse_wish(arguments.version, arguments.cuda), parse_channel(arguments.channel)
     try:
         with changing.opened(locate.find(arguments.prefix), arguments) as (journal, snapshot, client):
-            done = torch.change(journal, snapshot, client, wish, channel)
+            done = torch.change(journal, snapshot, client, wish, channel, arguments.allow_broken)
     except BuildError as error:
         return build_failure.show(error, output)
     output.answer(done, *_lines(done), *done["notes"])
@@ -29,10 +29,10 @@ def _lines(done: torch.TorchOutcome) -> list[str]:
     title, where = f"torch {done['torch']} (CUDA {done['cuda']})", outcome.short(done["prefix"])
     if not done["changed"]:
         return [f"{title} is already in {where}, and can stay; `cudaenv doctor` checks the packages around it"]
-    rows: list[tuple[str, ...]] = [("  package", "old", "new", "size")]
+    rows: list[tuple[str, ...]] = [("  package", "old", "new", "size", "why")]
     for package in done["packages"]:
         size = human_size(package["size"]) if package["size"] else "?" if package["new"] else ""
-        rows.append((f"  {package['name']}", package["old"] or "-", package["new"] or "-", size))
+        rows.append((f"  {package['name']}", package["old"] or "-", package["new"] or "-", size, package["reason"]))
     if done["dry_run"]:
         total = f"{human_size(done['download_bytes'])} to download, less what the installer's cache has"
         return [
@@ -43,7 +43,7 @@ def _lines(done: torch.TorchOutcome) -> list[str]:
         ]
     return [
         f"Installed {title} in {where}",
-        *columns([row[:3] for row in rows]),
+        *columns([(*row[:3], row[4]) for row in rows]),
         *(f"Checked: {check}" for check in done["checks"]),
         *outcome.plan_lines(done["actions"], done["removals"], False),
     ]

@@ -1,7 +1,8 @@
 """Runs the real consumers of CUDA and prints what they loaded, a fact a line, so that a crash keeps what came before.
 
 The argument is JSON: `libraries` (names to load), `cudnn` (a file to check), or `optimizer` (bitsandbytes' folder) with
-`gpus` (capabilities) and `described`; or `companions` (modules to import after torch) with `described`.
+`gpus` (capabilities) and `described`; `companions` (modules to import after torch) with `runs_kernels`; and `others`
+(modules whose failure to import is only reported).
 """
 
 from __future__ import annotations
@@ -11,16 +12,19 @@ import ctypes
 import importlib
 import importlib.util
 import json
+import os
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 STEPS, TOLERANCE = 10, 0.1
+SECONDS_PER_IMPORT = 120
 
 
-def say(key: str, value: object) -> None:
-    print(f"\ncudaenv-fact {json.dumps([key, value])}", flush=True)
+def say(key: str, value: object, descriptor: int = 1) -> None:
+    os.write(descriptor, f"\ncudaenv-fact {json.dumps([key, value])}\n".encode())
 
 
 def mapped() -> list[str]:
@@ -126,7 +130,28 @@ def check_companions(names: list[str]) -> None:
             raise SystemExit(f"{name} cannot load its compiled operators")
 
 
-def run_kernels(torch: Any) -> None:
+def import_others(names: list[str]) -> None:
+    """Import these in a fork, which runs beside the other checks and cannot disturb them."""
+    if not names or os.fork():
+        return
+    facts, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    for descriptor in (1, 2):
+        os.dup2(nowhere, descriptor)
+    sys.argv[1:] = []  # some packages read them when they are imported
+    try:
+        for name in names:
+            signal.alarm(SECONDS_PER_IMPORT)
+            problem = ""
+            try:
+                importlib.import_module(name)
+            except (Exception, SystemExit) as error:
+                problem = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            say(f"import {name}", problem, facts)
+    finally:
+        os._exit(0)
+
+
+def run_kernels(torch: Any) -> int:
     """Run a kernel of torch's own and one of cuBLAS on each GPU that has room for it."""
     torch.cuda.init()
     worked = 0
@@ -139,7 +164,7 @@ def run_kernels(torch: Any) -> None:
         except RuntimeError as error:
             if "out of memory" not in str(error) and "busy or unavailable" not in str(error):
                 raise
-    say("kernels", worked)
+    return worked
 
 
 def main(
@@ -149,6 +174,8 @@ def main(
     described: bool = False,
     libraries: Any = (),
     companions: Any = None,
+    runs_kernels: bool = False,
+    others: Any = (),
 ) -> None:
     for name in libraries:
         ctypes.CDLL(name)
@@ -156,13 +183,16 @@ def main(
         return
     if cudnn:
         raise SystemExit(ctypes.CDLL(cudnn).cudnnCnnInferVersionCheck())
+    if others and companions is None:
+        import_others(others)
+        return
     import torch
 
     say("torch", mapped())
     if companions is not None:
         check_companions(companions)
-        if not described:
-            run_kernels(torch)
+        import_others(others)  # before CUDA starts, which a fork cannot share
+        say("kernels", run_kernels(torch) if runs_kernels else 0)
     if optimizer:
         check_optimizer(torch, optimizer, list(map(tuple, gpus)), not described and torch.cuda.is_available())
 

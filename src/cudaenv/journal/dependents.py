@@ -23,14 +23,16 @@ def needed_wheels(prefix: Prefix, entries: list[Entry]) -> dict[str, Needed]:
         name: installed.dependents(prefix.path / wheel["site"], {name, *versions(entry, after=True)})
         for name, (wheel, entry) in wheels.items()
     }
+    paths = (Path(step.path.removesuffix("/METADATA")) for entry in entries for step in entry["steps"] if step.after)
+    of_this_change = {path.name for path in paths if path.suffix == ".dist-info"}
     for _ in wheels:  # one that stays keeps what it requires in turn
         for name, (wheel, entry) in wheels.items():
-            earlier = versions(entry, after=False)
+            earlier, known = versions(entry, after=False), {*wheel["neighbours"], *of_this_change}
             for member, requirements in sorted(dependents[name].items()):
                 users = []
                 for info, requirement in requirements.items():
                     user = python.canonical_name(info.partition("-")[0])
-                    counts = user in needed and user != name if user in wheels else info not in wheel["neighbours"]
+                    counts = user in needed and user != name if user in wheels else info not in known
                     suits = member in earlier and requirement.specifier.contains(earlier[member], prereleases=True)
                     if counts and not suits:
                         users.append(user)

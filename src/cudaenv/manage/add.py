@@ -19,6 +19,7 @@ from cudaenv.project import manifest, tracking
 from cudaenv.project.locate import MANIFEST
 
 if TYPE_CHECKING:
+    from cudaenv.planning.checks import TorchWorks
     from cudaenv.planning.optimizer import OptimizerPlan
 
 
@@ -115,10 +116,20 @@ def select(
     nvcc: Nvcc,
     plan_optimizer: Callable[[], OptimizerPlan] | None,
     optimizer_is_required: bool = False,
+    new_torch: TorchWorks | None = None,
 ) -> Outcome:
     """Install and select `toolkit`, and record it with `settings` in the project's files."""
     desired, minors = with_toolkit(snapshot, toolkit, settings), [minor_of(toolkit)]
     project = selection.project_update(snapshot, minors, settings=settings)
     return reconcile(
-        journal, snapshot, client, desired, minors, project, plan_optimizer, optimizer_is_required, nvcc=nvcc
+        journal,
+        snapshot,
+        client,
+        desired,
+        minors,
+        project,
+        plan_optimizer,
+        optimizer_is_required,
+        nvcc=nvcc,
+        new_torch=new_torch,
     )

@@ -78,6 +78,7 @@ def reconcile(
     optimizer_is_required: bool = False,
     thorough: bool = False,
     nvcc: Nvcc = Nvcc.MAKE_WORK,
+    new_torch: checks.TorchWorks | None = None,
 ) -> Outcome:
     """Plan and apply `desired`. The toolkits `minors` are checked, every file of them if `thorough`.
 
@@ -88,7 +89,7 @@ def reconcile(
         optimizer = plan_optimizer() if plan_optimizer else None
         if not (error := optimizer.error if optimizer else None):
             changes = [*installs, *(optimizer.actions if optimizer else ())]
-            all_checks = [*of_toolkits, checks.ConsumersWork(optimizer.binary if optimizer else "")]
+            all_checks = [*of_toolkits, checks.ConsumersWork(optimizer.binary if optimizer else "", False, new_torch)]
             release = (optimizer.installs if optimizer else "") or desired["locked_release"]
             plan = toolkits.plan(snapshot, desired | {"locked_release": release}, changes, all_checks, project)
             try:

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from cudaenv import events
+from cudaenv.actions.wheel_sets import describe
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.journal.journal import Journal
-from cudaenv.manage import torch_followers, torch_warnings, wheel_sets
+from cudaenv.manage import torch_followers, torch_users, torch_warnings, wheel_sets
+from cudaenv.manage.torch_followers import Followed
 from cudaenv.model import torch_builds
 from cudaenv.model.torch_builds import TorchBuild
 from cudaenv.model.versions import dotted, numbers
 from cudaenv.planning import torch_choice
 from cudaenv.planning import wheel_sets as planned_sets
+from cudaenv.planning.checks import TorchWorks
 from cudaenv.planning.torch_choice import Wish
 from cudaenv.planning.wheel_sets import WheelSet
 from cudaenv.probe import installed
@@ -34,6 +39,7 @@ class Changed(TypedDict):
     old: str  # empty if it is new
     new: str  # empty if it goes
     size: int  # of its wheel; 0 if unknown
+    reason: str  # why it changes; empty for torch
 
 
 class TorchOutcome(TypedDict):
@@ -56,7 +62,9 @@ class Chosen(NamedTuple):
     stranded: dict[str, str]
 
 
-def change(journal: Journal, snapshot: Snapshot, client: Client, wish: Wish, channel: str) -> TorchOutcome:
+def change(
+    journal: Journal, snapshot: Snapshot, client: Client, wish: Wish, channel: str, may_break: bool
+) -> TorchOutcome:
     if (env := snapshot.env) is None:
         hint = f"make an env there first: python3 -m venv {shlex.quote(str(snapshot.prefix))}"
         raise CudaenvError("bad-prefix", f"{snapshot.prefix} has no Python", hint)
@@ -92,46 +100,79 @@ def change(journal: Journal, snapshot: Snapshot, client: Client, wish: Wish, cha
     index = settings.torch_index(snapshot.variables)
     builds = torch_choice.candidates(env, snapshot.machine, bool(index), wish, near)
     with wheel_sets.installer(snapshot, env, client) as uv:
-        build, wheels, stranded = _first_available(env, client, uv, builds)
-        future = snapshot.supposing(_afterwards(env, build, wheels))
-        for warning in [
-            *torch_warnings.left_behind(snapshot, env, build, wheels, stranded),
-            *torch_warnings.doubtful(env, build, wheels),
-        ]:
-            events.listener.warn(warning)
-        followers = torch_followers.plan(snapshot, future, client, channel)
-        source = wheel_sets.fetch(journal, uv, wheels)
-        if not journal.dry_run:
-            _check_device_code(snapshot, build, source)
-            torch_followers.fetch(future, client, followers)
-        swapped = wheel_sets.swap(journal, snapshot, env, wheels, source)
-    after = future if journal.dry_run else snapshot.renewed()
-    followed = torch_followers.apply(journal, after, client, channel, followers)
-    if not journal.dry_run:
-        outcome["checks"] = [*wheel_sets.check(journal, snapshot.renewed(), list(wheels.versions)), *followed.checks]
-    rebuilt = torch_followers.rebuild(journal, snapshot, client)
-    if not journal.dry_run:
-        torch_warnings.of_failing_imports(snapshot.renewed(), wheels)
+        chosen = _first_available(env, client, uv, builds)
+        sets, result = _install(journal, snapshot, client, uv, chosen, channel, may_break)
+    build = chosen.build
     # The project may pin companions that the env lacks.
     matching = {
         name: torch_builds.companion_specifier(name, build.release, False) for name in torch_builds.companions()
     }
     versions = {name: specifier[2:] for name, specifier in matching.items() if specifier}
-    versions |= wheels.versions | ({"bitsandbytes": followers.release} if followers.moves_optimizer else {})
+    versions |= {name: version for wheels in sets for name, version in wheels.versions.items()}
+    versions |= {"bitsandbytes": result.optimizer} if result.optimizer else {}
+    swaps = [describe(wheels.swaps, env.site) for wheels in sets]
     return outcome | {
         "changed": True,
         "torch": build.version,
         "cuda": dotted(build.cuda),
-        "packages": [
-            Changed(name=name, old=old, new=new, size=wheels.sizes.get(name, 0)) for name, old, new in wheels.swaps
-        ],
-        "download_bytes": sum(wheels.sizes.values()) + followed.download_bytes,
+        "packages": _changed(sets),
+        "download_bytes": sum(sum(wheels.sizes.values()) for wheels in sets) + result.download_bytes,
+        "checks": result.checks,
         "notes": torch_pins.departures(
             snapshot, listings, versions, redact(f"{index}/{build.tag}") if build.tag else ""
         ),
-        "actions": [*swapped.action_texts(), *followed.actions, *rebuilt],
-        "removals": [*swapped.removal_texts(), *followed.removals, *rebuilt],
+        "actions": [*(swap.do for swap in swaps), *result.actions],
+        "removals": [*(swap.do for swap in swaps if swap.removes), *result.removals],
     }
+
+
+def _install(
+    journal: Journal, snapshot: Snapshot, client: Client, uv: Uv, chosen: Chosen, channel: str, may_break: bool
+) -> tuple[list[WheelSet], Followed]:
+    """Return the sets of wheels that were swapped, and what followed them."""
+    env, (build, wheels, stranded) = uv.env, chosen
+    future = snapshot.supposing(_afterwards(env, build, wheels))
+    named = torch_warnings.left_behind(snapshot, uv, build, wheels, stranded)
+    for warning in [*named.values(), *torch_warnings.doubtful(env, build, wheels)]:
+        events.listener.warn(warning)
+    followers = torch_followers.plan(snapshot, future, client, channel)
+    watched = set() if journal.dry_run else torch_users.watched(env, wheels, named)
+    with ThreadPoolExecutor() as pool:
+        failed_before = pool.submit(torch_users.failures, snapshot, watched)
+        source = wheel_sets.fetch(journal, uv, wheels)
+        if not journal.dry_run:
+            _check_device_code(snapshot, build, source)
+            torch_followers.fetch(future, client, followers)
+    check = TorchWorks(wheels.versions, watched - failed_before.result().keys())
+    wheel_sets.swap(journal, snapshot, env, wheels, source)
+    after = future if journal.dry_run else snapshot.renewed()
+    followed = torch_followers.apply(journal, after, client, channel, followers, check)
+    rebuilt = torch_followers.rebuild(journal, snapshot, client)
+    broken = torch_users.failures(snapshot.renewed(), check.failures) if rebuilt else check.failures
+    is_down = env.torch is not None and build.release < numbers(env.torch.version)[:3]
+    mended = torch_users.mend(journal, snapshot, client, broken, set(check.others) - broken.keys(), is_down)
+    _accept_broken(mended.broken, mended.broken if may_break else named, build)
+    followed = followed._replace(actions=followed.actions + rebuilt, removals=followed.removals + rebuilt)
+    return [wheels, *mended.moved], followed
+
+
+def _accept_broken(broken: dict[str, str], expected: Collection[str], build: TorchBuild) -> None:
+    """Raise if a package no longer imports that the user had no word of beforehand."""
+    if others := sorted(broken.keys() - set(expected)):
+        message = f"{', '.join(others)} would no longer import with {build.title}"
+        hint = "nothing was changed; name another release of torch, or accept that with --allow-broken"
+        raise CudaenvError("would-break", message, hint, "\n".join(f"{name}: {broken[name]}" for name in others))
+    for name, problem in broken.items():
+        events.listener.warn(f"{name} does not import now ({problem}); replace it, or run `cudaenv undo`")
+
+
+def _changed(sets: list[WheelSet]) -> list[Changed]:
+    found: dict[str, Changed] = {}
+    for wheels in sets:
+        for name, old, new in wheels.swaps:
+            first, size = found[name]["old"] if name in found else old, wheels.sizes.get(name, 0)
+            found[name] = Changed(name=name, old=first, new=new, size=size, reason=wheels.reasons.get(name, ""))
+    return list(found.values())
 
 
 def _first_available(env: Env, client: Client, uv: Uv, builds: list[TorchBuild]) -> Chosen:
@@ -162,7 +203,7 @@ def _resolved(env: Env, client: Client, uv: Uv, build: TorchBuild) -> Chosen:
     forced = {"torch", *(companions if env.cuda != build.cuda else ())}
     found = moves.solve(env, uv, Request(specifiers, build.tag, limits), companions, forced)
     removed = leftovers.find(env, found.needed, build.cuda[0])
-    return Chosen(build, planned_sets.of(env, client, uv, found.versions, removed, build.tag, "torch"), found.stranded)
+    return Chosen(build, planned_sets.of(env, client, uv, found, removed, build.tag, "torch"), found.stranded)
 
 
 def _afterwards(env: Env, build: TorchBuild, wheels: WheelSet) -> Env:

@@ -16,6 +16,7 @@ from cudaenv.model.desired import Toolkit, minor_of, unresolved
 from cudaenv.model.versions import dotted, numbers
 from cudaenv.optimizer import package, rules, wheels
 from cudaenv.planning import compilers, optimizer, requests
+from cudaenv.planning.checks import TorchWorks
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.system.secrets import hide
 from cudaenv.toolkit import install, resolve
@@ -33,6 +34,7 @@ class Followed(NamedTuple):
     removals: list[str]
     checks: list[str]
     download_bytes: int
+    optimizer: str  # the release that bitsandbytes moved to; empty if it did not
 
 
 def plan(before: Snapshot, future: Snapshot, client: Client, channel: str) -> Followers:
@@ -75,7 +77,9 @@ def fetch(future: Snapshot, client: Client, followers: Followers) -> None:
         wheels.fetch(future.env, followers.release, client.settings.offline)
 
 
-def apply(journal: Journal, snapshot: Snapshot, client: Client, channel: str, followers: Followers) -> Followed:
+def apply(
+    journal: Journal, snapshot: Snapshot, client: Client, channel: str, followers: Followers, check: TorchWorks
+) -> Followed:
     """Give the new torch its toolkit, or at least its links, and a bitsandbytes that works."""
     exact = followers.release if followers.moves_optimizer else ""
     project = add.project_defaults(snapshot)
@@ -88,19 +92,17 @@ def apply(journal: Journal, snapshot: Snapshot, client: Client, channel: str, fo
     settings = add.named_target(snapshot) | ({"release": exact} if exact and snapshot.state["release"] else {})
     plan_optimizer = partial(optimizer.plan, snapshot, client, exact) if followers.release else None
     nvcc = Nvcc.MAKE_WORK if followers.given else Nvcc.IGNORE
-    done = add.select(journal, snapshot, client, toolkit, settings, nvcc, plan_optimizer)
+    done = add.select(journal, snapshot, client, toolkit, settings, nvcc, plan_optimizer, True, check)
     if error := done["optimizer"]["error"]:
         hint = f"nothing was changed; {error['hint']}, or uninstall bitsandbytes"
         raise CudaenvError(error["code"], error["message"], hint, error["cause"])
     if done["nvcc_problem"]:
         events.listener.warn(f"nvcc cannot compile a small program: {done['nvcc_problem']}")
     result = done["optimizer"]
-    checks = (
-        [f"bitsandbytes {result['release']} loads {result['binary']}"]
-        if result["binary"] and not journal.dry_run
-        else []
-    )
-    return Followed(done["actions"], done["removals"], checks, done["download_bytes"])
+    checks = done["checks"]
+    if result["binary"] and not journal.dry_run:
+        checks.append(f"bitsandbytes {result['release']} loads {result['binary']}")
+    return Followed(done["actions"], done["removals"], checks, done["download_bytes"], exact)
 
 
 def rebuild(journal: Journal, snapshot: Snapshot, client: Client) -> list[str]:

@@ -10,14 +10,16 @@ from cudaenv import events
 from cudaenv.actions.wheel_sets import SwapWheels
 from cudaenv.conda.client import Client
 from cudaenv.journal.journal import Journal
-from cudaenv.journal.plan import Plan
+from cudaenv.journal.plan import Check, Plan
 from cudaenv.model import torch_builds
 from cudaenv.model.desired import desired_part
 from cudaenv.planning import checks, torch_choice, wheel_sets
 from cudaenv.planning.wheel_sets import WheelSet
 from cudaenv.probe.python import Env
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project import pins, torch_pins
 from cudaenv.system import cache_entries
+from cudaenv.system.secrets import redact
 from cudaenv.wheels import leftovers, moves
 from cudaenv.wheels.uv import Request, Unresolvable, Uv
 
@@ -36,17 +38,16 @@ def fetch(journal: Journal, uv: Uv, wheels: WheelSet) -> Path:
     )
 
 
-def swap(journal: Journal, snapshot: Snapshot, env: Env, wheels: WheelSet, source: Path) -> Plan:
-    plan = Plan(desired_part(snapshot.state), [SwapWheels(wheels.swaps, env.site, source)])
+def swap(
+    journal: Journal, snapshot: Snapshot, env: Env, wheels: WheelSet, source: Path, after: Sequence[Check] = ()
+) -> None:
     with events.listener.step("Swapping the wheels") if not journal.dry_run else nullcontext():
-        journal.apply(plan, snapshot)
-    return plan
+        journal.apply(Plan(desired_part(snapshot.state), [SwapWheels(wheels.swaps, env.site, source)], after), snapshot)
 
 
 def check(journal: Journal, snapshot: Snapshot, names: Sequence[str]) -> list[str]:
     """Run torch with those of `names` that are its companions. Return what was found to work."""
-    modules = [name for name in (*torch_builds.companions(), "triton") if name in names]
-    return list(journal.apply(Plan(desired_part(snapshot.state), [], [checks.TorchWorks(modules)]), snapshot).values())
+    return list(journal.apply(Plan(desired_part(snapshot.state), [], [checks.TorchWorks(names)]), snapshot).values())
 
 
 def match(journal: Journal, snapshot: Snapshot, client: Client, specifiers: Mapping[str, str]) -> WheelSet | None:
@@ -69,6 +70,9 @@ def match(journal: Journal, snapshot: Snapshot, client: Client, specifiers: Mapp
         for name, requirement in found.stranded.items():
             events.listener.warn(f"{name} requires {requirement}, and has no release that fits the new version")
         rivals = leftovers.rivals(env, request.specifiers)
-        wheels = wheel_sets.of(env, client, uv, found.versions, rivals, tag, next(iter(request.specifiers)))
+        wheels = wheel_sets.of(env, client, uv, found, rivals, tag, next(iter(request.specifiers)))
         swap(journal, snapshot, env, wheels, fetch(journal, uv, wheels))
+    index = redact(f"{uv.settings.torch_index}/{tag}") if tag else ""
+    for line in torch_pins.departures(snapshot, pins.read(snapshot), wheels.versions, index):
+        events.listener.notice(line)
     return wheels

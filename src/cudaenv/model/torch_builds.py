@@ -63,6 +63,12 @@ def of_release(release: Version) -> list[TorchBuild]:
     ]
 
 
+def day_of_later(release: Version, minors: int) -> str:
+    """Return the day on which the torch came out that is this many minors later; empty if none has."""
+    later = [entry["day"] for minor, entry in recipes.load("torch")["releases"].items() if numbers(minor) > release[:2]]
+    return str(later[minors - 1]) if minors <= len(later) else ""
+
+
 def companions() -> list[str]:
     return list(recipes.load("torch")["companions"])
 

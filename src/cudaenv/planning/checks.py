@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from cudaenv import events
 from cudaenv.activation import hooks, variables
 from cudaenv.errors import CudaenvError, OptimizerError
 from cudaenv.journal.workspace import Workspace
+from cudaenv.model import torch_builds
 from cudaenv.model.versions import dotted
-from cudaenv.probe import consumers, copies
+from cudaenv.probe import consumers, copies, importing
 from cudaenv.probe.consumers import Report
 from cudaenv.probe.python import Env
 from cudaenv.probe.snapshot import Snapshot
@@ -42,11 +44,51 @@ class StartupScriptsCompile(NamedTuple):
         return {}
 
 
+class TorchWorks:
+    """Import torch and its companions among `changed` in a child, and run a kernel on each GPU that is here.
+
+    The distributions `others` are imported too. `failures` then has those that fail, which is for the caller to judge.
+    """
+
+    def __init__(self, changed: Collection[str], others: Collection[str] = ()) -> None:
+        self.companions = [name for name in (*torch_builds.companions(), "triton") if name in changed]
+        self.others = others
+        self.failures: dict[str, str] = {}
+
+    def run(self, work: Workspace) -> dict[str, str]:
+        return {"torch": self.ask(work, {})[1]}
+
+    def ask(self, work: Workspace, request: Mapping[str, object]) -> tuple[Report, str]:
+        """Return the child's report, which also answers `request`, and what works. So torch is imported once."""
+        snapshot, prefix, env = work.snapshot, work.prefix, work.snapshot.env
+        assert env and env.torch
+        activated = variables.apply(snapshot.variables, prefix.path, prefix.view(work.state["selected"]))
+        others = importing.modules(env, self.others)
+        is_elsewhere = snapshot.machine.described or not snapshot.machine.gpus
+        own = {"companions": self.companions, "others": list(others), "runs_kernels": not is_elsewhere}
+        with events.listener.step(f"Checking {', '.join(['torch', *self.companions])}"):
+            report = consumers.ask(env, activated, **request, **own)
+            if "kernels" not in report.facts:
+                hint = "nothing was changed; `cudaenv doctor` may show why, or name another release"
+                raise CudaenvError("would-break", "the new wheels do not work in this env", hint, report.problem)
+            self.failures = importing.failures_in(report.facts, others, env, activated)
+        lacking = {name: report.facts[f"{name} lacks"] for name in self.companions if f"{name} lacks" in report.facts}
+        for name, module in lacking.items():
+            events.listener.warn(f"{name} imports {module}, which the env lacks")
+        names = ", ".join(["torch", *(name for name in self.companions if name not in lacking)])
+        count = report.facts["kernels"]
+        kernels = (
+            f"a kernel runs on {count} GPU{'s' * (count > 1)}" if count else "no kernel was run, as that needs the GPU"
+        )
+        return report, f"importing {names} works; {kernels}"
+
+
 class ConsumersWork(NamedTuple):
     """Run torch, bitsandbytes and cuDNN 8 in a child. One that fails is run again without activation."""
 
     binary: str = ""  # what bitsandbytes must load, if the plan has prepared it
     compares_optimizer: bool = False  # it could not be prepared, but must be no worse off
+    new_torch: TorchWorks | None = None
 
     def run(self, work: Workspace) -> dict[str, str]:
         snapshot, prefix = work.snapshot, work.prefix
@@ -68,13 +110,16 @@ class ConsumersWork(NamedTuple):
         with_optimizer = bool(self.binary or (self.compares_optimizer and OPTIMIZER in env.packages))
         request = consumers.optimizer_request(env, snapshot.machine) if with_optimizer else {}
         if env.torch:
-            with events.listener.step("Checking bitsandbytes" if self.binary else "Checking torch"):
-                report = consumers.ask(env, activated, **request)
-                if self.binary:
-                    found |= _optimizer_result(snapshot, env, report, self.binary)
-                if passes("torch", "" if "torch" in report.facts else report.problem):
-                    found["torch"] = f"torch {env.torch.version} imports"
-                    passes(OPTIMIZER, report.problem, **request)
+            if self.new_torch:
+                report, works = self.new_torch.ask(work, request)
+            else:
+                with events.listener.step("Checking bitsandbytes" if self.binary else "Checking torch"):
+                    report, works = consumers.ask(env, activated, **request), f"torch {env.torch.version} imports"
+            if self.binary:
+                found |= _optimizer_result(snapshot, env, report, self.binary)
+            if passes("torch", "" if "torch" in report.facts else report.problem):
+                found["torch"] = works
+                passes(OPTIMIZER, report.problem, **request)
         if cudnn := copies.in_env(prefix, env).get("libcudnn.so.8"):
             with events.listener.step("Checking cuDNN"):
                 problem = consumers.ask(env, activated, cudnn=str(cudnn)).problem
@@ -82,32 +127,6 @@ class ConsumersWork(NamedTuple):
                 if "libcuda.so" not in problem and passes("cuDNN 8", problem, cudnn=str(cudnn)):
                     found["cuDNN"] = "cuDNN 8 loads its convolution library"
         return found
-
-
-class TorchWorks(NamedTuple):
-    """Import torch and these companions in a child, and run a kernel on each GPU that is here."""
-
-    companions: list[str]
-
-    def run(self, work: Workspace) -> dict[str, str]:
-        snapshot, prefix = work.snapshot, work.prefix
-        assert snapshot.env and snapshot.env.torch
-        activated = variables.apply(snapshot.variables, prefix.path, prefix.view(work.state["selected"]))
-        is_elsewhere = snapshot.machine.described or not snapshot.machine.gpus
-        with events.listener.step(f"Checking {', '.join(['torch', *self.companions])}"):
-            report = consumers.ask(snapshot.env, activated, companions=self.companions, described=is_elsewhere)
-        if report.problem:
-            hint = "nothing was changed; `cudaenv doctor` may show why, or name another release"
-            raise CudaenvError("would-break", "the new wheels do not work in this env", hint, report.problem)
-        lacking = {name: report.facts[f"{name} lacks"] for name in self.companions if f"{name} lacks" in report.facts}
-        for name, module in lacking.items():
-            events.listener.warn(f"{name} imports {module}, which the env lacks")
-        names = ", ".join(["torch", *(name for name in self.companions if name not in lacking)])
-        count = report.facts.get("kernels", 0)
-        kernels = (
-            f"a kernel runs on {count} GPU{'s' * (count > 1)}" if count else "no kernel was run, as that needs the GPU"
-        )
-        return {"torch": f"importing {names} works; {kernels}"}
 
 
 def _optimizer_result(snapshot: Snapshot, env: Env, report: Report, expected: str) -> dict[str, str]:

@@ -14,6 +14,7 @@ from cudaenv.errors import CudaenvError
 from cudaenv.probe import installed
 from cudaenv.probe.python import Distribution, Env
 from cudaenv.system.secrets import without_login
+from cudaenv.wheels.moves import Moves
 from cudaenv.wheels.uv import File, Uv
 
 
@@ -21,23 +22,25 @@ class WheelSet(NamedTuple):
     swaps: list[Swap]
     sizes: dict[str, int]  # of the wheels to install; 0 if unknown
     tag: str  # PyTorch's index, if torch's family comes from there
+    reasons: dict[str, str]  # why each changes, other than the first
 
     @property
     def versions(self) -> dict[str, str]:
         return {swap.name: swap.new for swap in self.swaps if swap.new}
 
 
-def of(
-    env: Env, client: Client, uv: Uv, versions: dict[str, str], removed: Sequence[str], tag: str, first: str
-) -> WheelSet:
-    """Return the set that installs `versions` and removes `removed`, with `first` at its head."""
+def of(env: Env, client: Client, uv: Uv, moves: Moves, removed: Sequence[str], tag: str, first: str) -> WheelSet:
+    """Return the set that makes these `moves` and removes `removed`, with `first` at its head."""
+    versions = moves.versions
     names = sorted({*versions, *removed}, key=lambda name: (name != first, name.startswith(("nvidia-", "cuda-")), name))
     present = {name: env.distributions[name] for name in names if name in env.distributions}
     for name, found in present.items():
         _check_replaceable(env, name, found)
     swaps = [Swap(name, present[name].version if name in present else "", versions.get(name, "")) for name in names]
     wheels = uv.files(versions, tag) if versions else {}
-    return WheelSet(swaps, {name: file.size or _asked_size(client, uv, file) for name, file in wheels.items()}, tag)
+    sizes = {name: file.size or _asked_size(client, uv, file) for name, file in wheels.items()}
+    usual = {name: "a new release requires it" if name in versions else "no longer used" for name in names[1:]}
+    return WheelSet(swaps, sizes, tag, usual | moves.reasons)
 
 
 def _check_replaceable(env: Env, name: str, found: Distribution) -> None:

@@ -19,14 +19,9 @@ class Report(NamedTuple):
     problem: str  # empty if the child ran to its end
 
 
-def facts_in(output: str) -> dict[str, Any]:
-    """Return the facts that a script of `inside/` has printed."""
-    return dict(map(json.loads, re.findall(r"^cudaenv-fact (.*)$", output, re.MULTILINE)))
-
-
 def ask(env: Env, environ: Mapping[str, str], **request: object) -> Report:
     result = process.run_inside(env.python, "consumers", json.dumps(request), env=environ)
-    facts = facts_in(result.stdout)
+    facts = dict(map(json.loads, re.findall(r"^cudaenv-fact (.*)$", result.stdout, re.MULTILINE)))
     if not result.returncode:
         return Report(facts, "")
     result.stdout = re.sub(r"(?m)^cudaenv-fact .*$", "", result.stdout)

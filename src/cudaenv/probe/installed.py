@@ -91,6 +91,12 @@ def required_names(info: Path) -> set[str]:
     return {python.canonical_name(requirement.name) for requirement in requirements(info / "METADATA")}
 
 
+def of_extra(info: Path, name: str) -> Requirement | None:
+    """Return what a distribution's extra `name` requires of `name` itself, as transformers[torch] does of torch."""
+    listed = requirements(info / "METADATA")
+    return next((one for one in listed if one.name == name and f'extra == "{name}"' in str(one.marker)), None)
+
+
 def exact_pin(info: Path, name: str) -> str:
     """Return the one version of `name` that a distribution always requires; empty if it takes several."""
     always = (found for found in requirements(info / "METADATA") if found.name == name and not found.marker)

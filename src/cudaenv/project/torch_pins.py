@@ -56,9 +56,10 @@ def departures(snapshot: Snapshot, listings: list[Listing], versions: Mapping[st
             f"This departs from {listing.name}, which asks for {pins}. To keep the change:",
             *_edits(snapshot, listing, broken, versions),
         ]
-        lines += [
-            f"  take torch from the index {index}" if index else "  drop any index or +cu tag that it names for torch"
-        ]
+        if index:
+            lines.append(f"  take torch from the index {index}")
+        elif "torch" in versions:
+            lines.append("  drop any index or +cu tag that it names for torch")
     trainer = trainer_in(snapshot.folder)["name"]
     if lines and trainer:
         lines.append(f"Until then, {trainer}'s launcher or updater may put the old versions back.")
@@ -74,6 +75,7 @@ def departures(snapshot: Snapshot, listings: list[Listing], versions: Mapping[st
             for name, version in versions.items()
             if name in ("torch", *torch_builds.companions()) and lock.named(name)
         ]
+        family = family or [f"{name}=={version}" for name, version in versions.items() if lock.named(name)]
         lines.append("`uv sync` and `uv run` would put back the versions in uv.lock. To keep the change:")
         if index:
             lines.append(

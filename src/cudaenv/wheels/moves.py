@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from cudaenv.probe import installed
-from cudaenv.probe.python import Env, canonical_name
+from cudaenv.probe.python import Distribution, Env, canonical_name
 from cudaenv.wheels.uv import Request, Unresolvable, Uv
 
 OWN_CHECKS = ("torch", "bitsandbytes")
@@ -21,6 +21,7 @@ class Moves(NamedTuple):
     versions: dict[str, str]  # of the distributions to install
     needed: set[str]  # all that the request takes, whether they change or not
     stranded: dict[str, str]  # those that would have to move and cannot, with what they require
+    reasons: dict[str, str]  # why each moves that the request does not itself take
 
 
 def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], forced: set[str]) -> Moves:
@@ -31,6 +32,7 @@ def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], for
     request = _sparing(env, request, {*request.specifiers, *companions})
     pins, stranded = uv.resolve(request), {}
     lowered: dict[str, str] = {}
+    reasons = dict.fromkeys(companions, "it must match torch")
 
     def changed() -> dict[str, str]:
         present = {name: found.version for name, found in env.distributions.items()}
@@ -55,14 +57,38 @@ def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], for
     for name, specifier in companions.items():
         if not (specifier and take(name, specifier)):
             stranded[name] = "another torch"
+    for name, requirement in _needing_newer_torch(env, pins["torch"]) if "torch" in request.specifiers else ():
+        own = env.distributions[name]
+        with suppress(Unresolvable):  # the extra chooses the release, but what else it lists is not wanted
+            fitting = uv.resolve(request._replace(specifiers={**request.specifiers, name: f"[torch]<{own.version}"}))
+            if take(name, f"<={fitting[name]}"):
+                reasons[name] = f"{own.version} is made for torch{requirement.specifier}"
     while tied := next((one for one in _tied(env, changed(), set(pins)) if one[0] not in stranded), None):
         name, requirement = tied
         dependency, own = canonical_name(requirement.name), env.distributions[name]
         was = env.distributions.get(dependency)
         is_down = was is not None and Version(pins[dependency]) < Version(was.version)
+        wanted = f"{requirement.name}{requirement.specifier}"
         if name in request.excluded or not take(name, f"{'<' if is_down else '>'}{own.version.partition('+')[0]}"):
-            stranded[name] = f"{requirement.name}{requirement.specifier}"
-    return Moves(changed(), set(pins), stranded)
+            stranded[name] = wanted
+        reasons[name] = f"{own.version} requires {wanted}"
+    return Moves(changed(), set(pins), stranded, reasons)
+
+
+def is_from_index(found: Distribution) -> bool:
+    """Return whether it is a plain release that pip or uv installed by name."""
+    is_release = re.fullmatch(r"[\d.]+(post\d+)?", found.version) is not None
+    is_named = not (found.info / "direct_url.json").exists()
+    return is_release and is_named and installed.installer_name(found.info) != "conda"
+
+
+def _needing_newer_torch(env: Env, torch: str) -> Iterator[tuple[str, Requirement]]:
+    """Yield those whose extra `torch` rules out an older torch. With one, transformers imports and has no models."""
+    if env.torch and Version(torch) < Version(env.torch.version):
+        for name, found in env.distributions.items():
+            wanted = installed.of_extra(found.info, "torch") if is_from_index(found) else None
+            if wanted and wanted.specifier.contains(env.torch.version, True) and torch not in wanted.specifier:
+                yield name, wanted
 
 
 def _same(version: str, other: str | None) -> bool:
@@ -77,11 +103,7 @@ def _sparing(env: Env, request: Request, moving: set[str]) -> Request:
     for name, found in env.distributions.items():
         if name in moving or name.startswith("nvidia-") or name == "triton":
             continue
-        if (
-            (found.info / "direct_url.json").exists()
-            or not re.fullmatch(r"[\d.]+(post\d+)?", found.version)
-            or installed.installer_name(found.info) == "conda"
-        ):
+        if not is_from_index(found):
             excluded.append(name)
         elif name == "numpy":
             held.append(f"numpy=={found.version}")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -22,6 +24,7 @@ from cudaenv.system.secrets import hide, without_login
 from cudaenv.wheels import settings
 
 INDEX = "pytorch"
+ONLY_WHEELS = ["--only-binary", ":all:"]
 
 
 class Unresolvable(CudaenvError):
@@ -57,7 +60,7 @@ class Uv:
         )
         options = ["--no-header", "--no-annotate", "--output-file", str(pins)]
         self._compile(request, [*options, "--resolution", "lowest-direct" if lowest else "highest"])
-        return dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", pins.read_text()))
+        return _pins(pins.read_text())
 
     def files(self, versions: Mapping[str, str], tag: str) -> dict[str, File]:
         """Return each distribution's wheel."""
@@ -68,11 +71,27 @@ class Uv:
             for name, wheel in wheels.items()
         }
 
+    def newest(self, name: str, specifier: str, before: str) -> str:
+        """Return the newest release that came out before that day, if one is given; empty if there is none."""
+        options = ["--no-deps", *(["--exclude-newer", f"{before}T00:00:00Z"] if before else [])]
+        with suppress(Unresolvable):
+            return _pins(self._compile(Request({name: specifier}), options))[name]
+        return ""
+
+    def has_only_wheels(self, name: str, version: str) -> bool:
+        """Return whether the index has this release without its source."""
+        request, options = Request({name: f"=={version}"}), ["--no-deps", "--format", "pylock.toml"]
+        with suppress(CudaenvError):
+            self._compile(request, options)  # with no wheel to read, the next call would run the source's setup.py
+            return "sdist" not in recipes.parse_toml(self._compile(request, options, True))["packages"][0]
+        return False
+
     def install(self, versions: Mapping[str, str], tag: str, sizes: Mapping[str, int]) -> Path:
         """Install the distributions under a new folder, and return that."""
-        folder = self.scratch / "prefix"
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
         command, variables = self._command("install", _exactly(versions, tag))
-        command += ["--no-deps", "--no-progress", "--prefix", str(folder), "--requirements", "pyproject.toml"]
+        command += [*ONLY_WHEELS, "--no-deps", "--no-progress", "--prefix", str(folder)]
+        command += ["--requirements", "pyproject.toml"]
         events.listener.detail(process.shown(command))
         said = []
         with (
@@ -98,8 +117,9 @@ class Uv:
             raise self._failure("".join(said), tag)
         return folder
 
-    def _compile(self, request: Request, options: list[str]) -> str:
+    def _compile(self, request: Request, options: list[str], with_sources: bool = False) -> str:
         command, variables = self._command("compile", request)
+        command += [] if with_sources else ONLY_WHEELS
         result = process.run([*command, *options, "pyproject.toml"], variables, cwd=self.scratch)
         if result.returncode:
             raise self._failure(result.stderr, request.tag)
@@ -121,7 +141,7 @@ class Uv:
             variables |= {f"UV_INDEX_{INDEX.upper()}_{key}": unquote(value) for key, value in login.items() if value}
         files.write(self.scratch / "pyproject.toml", tomli_w.dumps(project))
         command = [find_uv_bin(), "pip", verb, "--python", str(self.env.python), "--color", "never"]
-        command += ["--only-binary", ":all:", "--prerelease", "explicit", *(["--offline"] if self.offline else [])]
+        command += ["--prerelease", "explicit", *(["--offline"] if self.offline else [])]
         for path in variables.pop("UV_CONSTRAINT", "").split():  # an option would override the variable
             command += ["--constraints", path if "://" in path else os.path.abspath(path)]
         for option, lines in (("constraints", request.limits), ("excludes", request.excluded)):
@@ -142,6 +162,10 @@ class Uv:
         if tag:
             hint += f"; {settings.VARIABLE} names a mirror of PyTorch's index, or `{settings.NONE}` to do without it"
         return CudaenvError("installer", "could not fetch the wheels", hint, cause)
+
+
+def _pins(text: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", text))
 
 
 def _is_version(text: str) -> bool:
