@@ -436,6 +436,8 @@ def test_noise_alone_is_harmless_and_more_is_asked_for():
         "ImportError: DLL load failed while importing _sqlite3",
         "Installed CUDA version 12.2 does not match the version torch was compiled with 12.1 but since the APIs are compatible, accepting this combination",
         "BNB_CUDA_VERSION=121 environment variable detected",
+        "OSError: libnvrtc.so.12: cannot open shared object file: Too many open files",
+        "RuntimeError: cudnn RNN backward can only be called in training mode",
         "cublas gemm relative error: 3e-7",
         "GatedRepoError: 401 Client Error. Cannot access the repo; you must accept the NVIDIA licence",
         "ModuleNotFoundError: No module named 'barracuda'",
@@ -453,6 +455,36 @@ def test_noise_alone_is_harmless_and_more_is_asked_for():
 def test_other_trouble_is_not_blamed_on_cuda(log):
     found, _, unsettled, _ = read(log)
     assert not [finding for finding in found if finding.severity != "harmless"] and unsettled.startswith("No known")
+
+
+@pytest.mark.parametrize("end", ["step 90 loss 0.4", "Process 12 exits successfully.", "== 2 passed in 3s =="])
+@pytest.mark.parametrize("complaint", ["ld: cannot find -lcufile", "CUDA out of memory. Trying a smaller batch"])
+def test_a_run_that_went_on_to_a_good_end_has_no_root_cause(complaint, end):
+    assert [finding.severity for finding in read(f"{complaint}\n{end}").findings] == ["warning"]
+    assert read(f"{complaint}\nProcess finished with exit code 1").findings[0].severity == "error"
+
+
+def test_a_rank_that_died_of_another_cause_explains_the_others_timeouts():
+    error = "FileNotFoundError: no train.json"
+    explanation = read(f"[rank0]: Traceback (most recent call last):\n[rank0]: {error}\n[rank1]: ncclRemoteError: gone")
+    assert not explanation.findings and explanation.unsettled.endswith(error)
+
+
+@pytest.mark.parametrize(
+    ("log", "cause", "advice"),
+    [
+        ("FAILED: a.o\nKilled\nninja: build stopped\nRuntimeError: Error compiling objects", "not-cuda", "MAX_JOBS"),
+        ("nvcc fatal : Unsupported gpu architecture 'compute_35'", "nvcc-mismatch", "has dropped"),
+        (
+            "block: [1,0,0], thread: [0,0,0] Assertion `i < n` failed\nCUBLAS_STATUS_NOT_INITIALIZED",
+            "kernel-fault",
+            "indices",
+        ),
+    ],
+)
+def test_the_advice_fits_the_line(log, cause, advice):
+    finding = read(log).findings[0]
+    assert finding.id == cause and advice in finding.fix
 
 
 def test_a_symptom_alone_is_not_taken_for_proof():

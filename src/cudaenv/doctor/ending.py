@@ -37,7 +37,7 @@ class Ending(NamedTuple):
         return position < self.position and not is_fatal and not self.may_be_cudas
 
 
-def last_in(block: Block) -> Ending | None:
+def last_in(block: Block, is_of_other_kind: bool = False) -> Ending | None:
     """Return the block's last exception, other than a launcher's report that its child failed."""
     text, end = block.text, len(block.text)
     for _ in range(TRIES_PER_BLOCK):
@@ -51,5 +51,7 @@ def last_in(block: Block) -> Ending | None:
             position = block.position_of(traceback if traceback >= 0 else start)
             frames = re.findall(rb'File "[^"\n]*?([^"\n]{0,40})"', text[max(start - LONGEST_LINE, 0) : start])
             line, frame = (part.decode(errors="replace").strip() for part in (match[1], b"".join(frames[-1:])))
-            return Ending(position, line, traceback >= 0, frame)
+            found = Ending(position, line, traceback >= 0, frame)
+            if not is_of_other_kind or (found.has_traceback and not found.may_be_cudas and "nccl" not in line.lower()):
+                return found
     return None

@@ -14,7 +14,7 @@ from cudaenv.model.versions import dotted, parse_cuda
 
 OF_MISSING_LIBRARIES = ("runtime-lib-missing", "wrong-cuda-major", "missing-dev-link")
 AN_EXCEPTION = "exception"  # as `not_beside` names it
-AFTERMATH = "ext-build-failed"
+AFTERMATH, OTHER_RANKS = "ext-build-failed", "nccl-failed"
 OTHER_ENDING = "No known CUDA fault is the cause. The run ended with an error that does not look like CUDA's: "
 BEFORE_CUDA_11 = (
     "That file is of a CUDA that cudaenv does not install, such as 10. Use a build of the program for 11 or later."
@@ -60,7 +60,7 @@ def _finding(fault: dict[str, Any], hits: list[Hit], severity: str, evidence: li
     message = fault["message"] if any(hit.proof for hit in hits) else f"Possibly: {fault['message']}"
     if package := _package(hits):
         message += f" The package is {package}."
-    fix = fault["fix"].replace("{cuda}", cuda).strip()
+    fix = next((hit.fix for hit in hits if hit.fix), fault["fix"]).replace("{cuda}", cuda).strip()
     finding = Finding(fault["id"], severity, message, evidence, fix)
     if fault["id"] == "runtime-lib-missing" and (sonames := _missing_sonames(hits)):
         return finding._replace(command=command_to_supply(sonames))
@@ -84,7 +84,7 @@ def _sort_by_major(hits: dict[str, list[Hit]], cuda: str) -> None:
 
 def explain(stream: BinaryIO) -> Explanation:
     data = recipes.load("faults")
-    hits, versions, last, tail = signatures.scan(stream)
+    hits, versions, last, of_other_kind, tail = signatures.scan(stream)
     if cuda := _torch_cuda(versions):
         versions["torch's CUDA"] = cuda
     _sort_by_major(hits, cuda)
@@ -107,12 +107,20 @@ def explain(stream: BinaryIO) -> Explanation:
 
     roots = sorted((key for key in faults if not cause_of(key)), key=position)
 
+    ended_well = last is None and wordings.ends_well(tail)
+
     def was_survived(key: str) -> bool:
         related = (hit for other in faults if key in (other, cause_of(other)) for hit in hits[other])
-        return last is not None and all(last.came_after(hit.position, hit.evidence) for hit in related)
+        if last is None:
+            return ended_well and not any(tail.rstrip().endswith(hit.evidence.encode()) for hit in related)
+        return all(last.came_after(hit.position, hit.evidence) for hit in related)
 
     survived = list(filter(was_survived, roots))
     roots = [key for key in roots if key not in survived]
+    # When one rank dies, the others then fail to reach it.
+    if roots == [OTHER_RANKS] and of_other_kind and of_other_kind.position < position(OTHER_RANKS)[1]:
+        del faults[roots.pop()]
+        last, tail = of_other_kind, b""
     ended_otherwise = not roots and last is not None and not last.may_be_cudas
     if roots in ([], [AFTERMATH]) and (guess := wordings.guess(tail, last)) and guess.fault not in faults:
         fault = next(fault for fault in data["fault"] if fault["id"] == guess.fault)

@@ -30,6 +30,7 @@ class Hit(NamedTuple):
     not_beside: Sequence[str] = ()
     part: Part | None = None  # the one that holds a missing header or library
     package: str = ""  # the one that alone prints this text
+    fix: str = ""  # in place of the fault's
 
     def counts_among(self, faults: set[str]) -> bool:
         return (not self.beside or not faults.isdisjoint(self.beside)) and faults.isdisjoint(self.not_beside)
@@ -39,6 +40,7 @@ class Scanned(NamedTuple):
     hits: dict[str, list[Hit]]  # the first match of each signature, by fault id or noise message
     versions: dict[str, str]
     last: Ending | None
+    last_of_other_kind: Ending | None
     tail: bytes  # the log's end, without prefixes and colours
 
 
@@ -89,16 +91,19 @@ def scan(stream: BinaryIO) -> Scanned:
     hits: dict[str, list[Hit]] = {}
     versions: dict[str, str] = {}
     seen: set[str] = set()
-    last, tail = None, b""
+    last, other, tail = None, None, b""
     for block in logscan.blocks(stream):
         tail = (tail + block.text)[-TAIL:] if len(block.text) < TAIL else block.text[-TAIL:]
         last = ending.last_in(block) or last
+        other = ending.last_in(block, is_of_other_kind=True) or other
         passable = {b"", *(gate for gate in GATES if gate in block.squashed)}
         for item in list(waiting):
             key, sign, proof = item
             if sign.gate in passable and (found := sign.first(block)):
                 conditions = sign.rule.get("beside", ()), sign.rule.get("not_beside", ())
-                hit = Hit(*found, proof, *conditions, package=sign.rule.get("package", ""))
+                hit = Hit(
+                    *found, proof, *conditions, package=sign.rule.get("package", ""), fix=sign.rule.get("fix", "")
+                )
                 hits.setdefault(key, []).append(hit)
                 waiting.remove(item)
         for missing in missing_files.find(block, seen):
@@ -106,7 +111,7 @@ def scan(stream: BinaryIO) -> Scanned:
         for reader in readers:
             if reader.rule["name"] not in versions and reader.gate in passable and (value := reader.value(block)):
                 versions[reader.rule["name"]] = value
-    return Scanned(hits, versions, last, tail)
+    return Scanned(hits, versions, last, other, tail)
 
 
 def is_noise(line: str) -> bool:

@@ -14,7 +14,7 @@ from cudaenv.model import recipes
 MOST_LINES = 300
 LAST_WORDS = 6  # lines, in which a program without tracebacks says why it stopped
 LONG_WORD = re.compile(r"([\w-]{80})[\w-]+")
-NEGATION = re.compile(r"(?i)\b(not|no|errors?(?!: 0)|fail\w*|unable|cannot)\b")
+NEGATION = re.compile(r"(?i)\b(not|no|errors?(?!: 0)|fail\w*|unable|cannot|abort\w*|killed|(code|status)\W+[1-9]\d*)\b")
 # A traceback's frames, and statements that it or a report quotes.
 CODE = re.compile(r'File "|(raise|if|elif|assert|return|def|import|from|print|with)\b|[\w.]+ = |#')
 
@@ -42,6 +42,14 @@ def guess(tail: bytes, last: Ending | None) -> Guess | None:
     places = [number for number, line in enumerate(lines) if line[:80] == last.line[:80]]
     after = lines[places[-1] + 1 :] if places else []
     return first([last.line]) or first(after) or (first(lines) if last.may_be_cudas else None)
+
+
+def ends_well(tail: bytes) -> bool:
+    """Return whether the log's last line reports success or progress, and not that of a script whose step failed."""
+    data = recipes.load("wordings")
+    before, line = (text[:LONGEST_LINE] for text in ["", "", *tail.decode(errors="replace").strip().splitlines()][-2:])
+    is_good = _compiled(f"{data['success']}|{data['progress']}").search(line.strip())
+    return bool(is_good) and not NEGATION.search(line) and " failed" not in before
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
