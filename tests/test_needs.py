@@ -198,6 +198,44 @@ def test_a_package_on_nvidias_bindings_needs_what_its_extra_lists(user):
     assert works(user, engine) == [True, True]
 
 
+@pytest.mark.parametrize("asked", ['cuda = "12.1"\nprofile = "runtime"', 'cuda = "12.4.0"\nprofile = "dev"'])
+@pytest.mark.parametrize("held", [[], ["12.4"]])
+def test_a_repair_leaves_a_project_file_that_is_not_synced_yet(user, asked, held):
+    prefix = user.venv()
+    if held:
+        user("add", *held, "--profile", "needed")
+    engine = opener(site(prefix) / "speech/libengine.so", "libcublas.so.12")
+    project = put(user.folder / "cudaenv.toml", f"format = 1\n{asked}\n")
+    user("lock")
+    before = project.read_text(), (user.folder / "cudaenv.lock").read_text()
+    assert "cudaenv sync" in user("doctor", "--fix", *TARGET).stderr and works(user, engine) == [True, True]
+    assert (project.read_text(), (user.folder / "cudaenv.lock").read_text()) == before
+
+
+def test_a_repair_keeps_the_projects_patch_release(user):
+    opener(site(user.venv()) / "speech/libengine.so", "libcublas.so.12")
+    project = put(user.folder / "cudaenv.toml", 'format = 1\ncuda = "12.4.0"\nprofile = "needed"\n')
+    user("doctor", "--fix", *TARGET)
+    assert 'cuda = "12.4.0"' in project.read_text()
+
+
+def test_a_package_with_a_binary_for_each_major_gets_only_the_one_that_runs(user, tmp_path):
+    root = site(user.venv())
+    for major in (12, 13):
+        shared(root / f"speech/cu{major}/libengine.so", "", shared(tmp_path / f"libcublas.so.{major}"))
+    assert [one["cuda"][:2] for one in user.json("doctor", "--fix", *TARGET)["repairs"]] == ["12"]
+
+
+def test_code_of_a_cuda_that_the_driver_cannot_run_is_named(user):
+    root = site(user.venv())
+    ptx_9 = standins.device_code(75).replace("0x10002, 64, 0, 0, 0, 0, 0,", "0x10001, 64, 0, 0, 0, 0, 0x90000,")
+    own(root, "physics", [shared(root / "physics/libengine.so", ptx_9)])
+    assert "physics is built for CUDA 13" in user("doctor", *TARGET).stdout
+    own(root, "cuda_bindings", [], "13.0.1")
+    assert errors(user, *TARGET)[0]["message"].startswith("cuda-bindings 13.0.1 is for CUDA 13")
+    assert "driver-too-old" not in user("doctor", "--gpu", "8.6", "--driver", "580.65").stdout
+
+
 def test_a_repair_keeps_to_the_projects_version(user):
     opener(site(user.venv()) / "speech/libengine.so", "libcublas.so.12")
     project = put(user.folder / "cudaenv.toml", 'format = 1\ncuda = "12.6"\nprofile = "needed"\n')

@@ -8,6 +8,7 @@ import pytest
 
 from cudaenv.probe import loader_trace
 from tests.support.packages import put
+from tests.support.torch_layout import shared
 from tests.support.user import CUDAENV
 
 TARGET = ("--gpu", "8.6", "--driver", "550.54")
@@ -36,6 +37,23 @@ def test_a_program_that_is_not_python_is_repaired_round_by_round(user, server):
     result = user(*finding["command"][1:])
     assert result.stdout.startswith("no backend\nno backend\ndone\n") and "run 3 of" in result.stderr
     assert sorted(os.path.basename(path).split("-")[0] for path in server.downloads()) == ["libcublas", "libcufft"]
+
+
+def test_all_that_a_program_links_comes_in_one_round(user, tmp_path):
+    (user.folder / "env").mkdir()
+    linked = [shared(tmp_path / "sdk" / name) for name in ("libcublas.so.12", "libcufft.so.11")]
+    user.run("cc", put(user.folder / "app.c", PROGRAM), "-Wl,--no-as-needed", *linked, "-o", "app")
+    assert len(user.json("doctor", "--fix", "-p", "env", *TARGET, "--", "./app")["repairs"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("soname", "words"), [("libcusparse.so.11", "doctor --fix"), ("libnvrtc-builtins.so.12.1", "add 12.1")]
+)
+def test_a_library_that_the_program_complains_of_counts_beside_another_version(user, packages, soname, words):
+    user("add", "--profile", "needed")
+    code = f"import ctypes; ctypes.CDLL('libcusparse.so.12'); ctypes.CDLL('{soname}')"
+    [finding] = errors(user.json("doctor", *TARGET, "--", "python", "-c", code, code=1))
+    assert soname in finding["evidence"][0] and finding["fix"].startswith(f"cudaenv {words}")
 
 
 def test_a_name_that_python_puts_together_is_linked_from_the_env(user, packages, server):

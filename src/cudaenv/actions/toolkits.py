@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 def title(toolkit: Toolkit) -> str:
     """Return what tells one toolkit of a minor from another: "12.4.1 (dev, with cupti, GCC 13)"."""
     compilers = (package for package in toolkit["packages"] if package["name"] == PLATFORM.compiler_package)
-    additions = [*toolkit["extras"], *(f"GCC {numbers(package['version'])[0]}" for package in compilers)]
+    additions = [
+        *toolkit["extras"],
+        *toolkit["needed"],
+        *(f"GCC {numbers(package['version'])[0]}" for package in compilers),
+    ]
     return f"{toolkit['version']} ({toolkit['profile']}{', with ' if additions else ''}{', '.join(additions)})"
 
 

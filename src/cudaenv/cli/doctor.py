@@ -32,7 +32,7 @@ def main(arguments: Namespace, output: Output) -> int:
     examined, fixed = rounds.examine(inspection, command), []
     repairs: list[Outcome] = []
     if arguments.fix and any(finding.remedy is not None for finding in examined.findings):
-        errors_before = {finding.id for finding in examined.findings if finding.severity == ERROR}
+        errors_before = {finding.id for finding in examined.findings if finding.severity == ERROR and finding.remedy}
         from cudaenv.cli import changing
 
         opened, channel = partial(changing.opened, prefix, arguments), parse_channel(arguments.channel)

@@ -13,7 +13,7 @@ from pathlib import Path
 from cudaenv.activation import variables
 from cudaenv.doctor.finding import Finding
 from cudaenv.errors import CudaenvError
-from cudaenv.model import recipes
+from cudaenv.model import recipes, releases
 from cudaenv.model.versions import Version, dotted, numbers
 from cudaenv.optimizer import package
 from cudaenv.planning import torch_choice
@@ -81,6 +81,16 @@ class Inspection:
     @cached_property
     def packages(self) -> list[package_binaries.Package]:
         return package_binaries.in_env(self.env) if self.env else []
+
+    @cached_property
+    def majors(self) -> list[int]:
+        """The CUDA majors that a program which takes any would best get: the env's, then the newest that run."""
+        from cudaenv.project import cuda_clues
+
+        named = (self.cuda, numbers(self.state["selected"]))
+        of_packages = (max(clue.minors) for clue in cuda_clues.of_installed(self.snapshot))
+        ranked = [version[0] for version in (*named, *of_packages, *reversed(releases.known())) if version]
+        return sorted(dict.fromkeys(ranked), key=lambda major: not self.machine.runs(major))
 
     @cached_property
     def torch_cannot_run(self) -> bool:

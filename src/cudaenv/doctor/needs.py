@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cudaenv.model import libraries, recipes
@@ -21,8 +21,8 @@ def load(package: Package, process: Process) -> dict[Path, Object]:
     return {path: found for path in paths if (found := process.dlopen(path))}
 
 
-def linked(package: Package, missing: list[Missing]) -> list[Missing]:
-    """Return those of the libraries that loading missed which the package requires."""
+def linked(package: Package, missing: list[Missing], majors: Sequence[int]) -> list[Missing]:
+    """Return those of the libraries that loading missed which the package requires. `majors` has the best first."""
     known, binaries = libraries.known(), package.binaries.values()
     users = [binary for binary in binaries if not known.keys().isdisjoint(binary.needed)]
     absent = {item.name for item in missing}
@@ -34,7 +34,20 @@ def linked(package: Package, missing: list[Missing]) -> list[Missing]:
         is_optional = libraries.is_often_optional(name) and is_minority
         return not is_optional and known[name].plain not in served and name not in package.filenames
 
-    return [item for item in missing if item.name in known and is_required(item.name)]
+    return one_version_each([item for item in missing if item.name in known and is_required(item.name)], majors)
+
+
+def one_version_each(missing: list[Missing], majors: Sequence[int]) -> list[Missing]:
+    """Return the best of each library's versions, since a program that can use several needs only one."""
+    known = libraries.known()
+
+    def rank(item: Missing) -> int:
+        return next((place for place, major in enumerate(majors) if major in known[item.name].majors), len(majors))
+
+    best: dict[str, str] = {}
+    for item in sorted(missing, key=rank):
+        best.setdefault(known[item.name].plain, item.name)
+    return [item for item in missing if item.name in best.values()]
 
 
 def opened_later(package: Package, loaded: dict[Path, Object], process: Process) -> Iterator[Missing]:

@@ -77,6 +77,8 @@ def repair(
         repairs += done
         if not examined.status or journal.dry_run:
             return inspection, examined._replace(findings=found), repairs
+        if not any(outcome["changed"] for outcome in done):
+            break
         if examined.input and not examined.input.rewind():
             say("cudaenv has repaired what it found. Its piped input is used up, so run the command again")
             return inspection, examined._replace(findings=found), repairs

@@ -11,13 +11,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cudaenv.doctor import explain
+from cudaenv.doctor import explain, needs
 from cudaenv.doctor.checks.libraries import unmet
 from cudaenv.doctor.finding import ERROR, FIX, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.errors import CudaenvError
-from cudaenv.model import libraries, releases
-from cudaenv.model.versions import numbers
+from cudaenv.model import libraries
 from cudaenv.probe.loader_trace import Trace
 from cudaenv.probe.resolution import PATH, Missing, Process
 from cudaenv.system import watching
@@ -78,8 +77,14 @@ def _missing(
 ) -> Iterator[Finding]:
     plain = Process(inspection.environ, sys.executable)  # a name may also have led to a file that was loaded already
     by_owner: dict[str, list[Missing]] = {}
-    majors = _majors(inspection)
-    for name, asker in trace.missing().items():
+    majors = inspection.majors
+    sought = trace.missing(complained_of=output if is_cause else b"")
+    # The loader stops at a binary's first missing library, and its others would each take a further run.
+    for asker in {asker for name, asker in sought.items() if name in trace.linked}:
+        further = {item.name: item.needed_by for item in Process(inspection.environ, asker).missing}
+        sought |= {name: by for name, by in further.items() if name not in trace.loaded}
+        trace.linked.update(further)
+    for name, asker in sought.items():
         soname = _soname(name, majors)
         is_wanted = soname and (
             name in trace.linked or name.encode() in output or not libraries.is_often_optional(soname)
@@ -92,30 +97,17 @@ def _missing(
             advice = f"in its script, keep the old value, as in {PATH}=/your/folder:${PATH}"
             yield Finding("runtime-lib-missing", ERROR, message, [f"{name} is in {found.entry}"], advice)
     for owner, missing in by_owner.items():
-        for finding in unmet(
-            inspection,
-            _one_version_each(missing, majors, trace.linked),
-            owner,
-            uses_torch=_uses_torch(inspection, owner),
-        ):
+        best = needs.one_version_each(missing, majors)
+        wanted = [item for item in missing if item in best or item.name in trace.linked]
+        for finding in unmet(inspection, wanted, owner, uses_torch=_uses_torch(inspection, owner)):
             if finding.remedy and is_cause:
                 yield finding._replace(command=[*finding.command, "--", *redact_words(command)])
             elif finding.remedy:
-                message = f"{owner} tried {missing[0].name}, and went on without it."
+                message = f"{owner} tried {wanted[0].name}, and went on without it."
                 words = explain.command_to_supply(finding.remedy.sonames)
                 yield Finding(finding.id, WARNING, message, finding.evidence, command=words)
             else:
                 yield finding._replace(severity=ERROR if is_cause else WARNING)
-
-
-def _majors(inspection: Inspection) -> list[int]:
-    """Return the CUDA majors that a program which takes any would best get: the env's, then the newest that run."""
-    from cudaenv.project import cuda_clues
-
-    named = (inspection.cuda, numbers(inspection.state["selected"]))
-    of_packages = (max(clue.minors) for clue in cuda_clues.of_installed(inspection.snapshot))
-    ranked = [version[0] for version in (*named, *of_packages, *reversed(releases.known())) if version]
-    return sorted(dict.fromkeys(ranked), key=lambda major: not inspection.machine.runs(major))
 
 
 def _soname(name: str, majors: list[int]) -> str:
@@ -123,19 +115,6 @@ def _soname(name: str, majors: list[int]) -> str:
     known = libraries.known()
     fitting = (library.soname for library in known.values() if library.plain == name and majors[0] in library.majors)
     return name if name in known else max(fitting, default="")
-
-
-def _one_version_each(missing: list[Missing], majors: list[int], linked: set[str]) -> list[Missing]:
-    """Return the best of each library's versions, since a program that tries several needs only one."""
-    known = libraries.known()
-
-    def rank(item: Missing) -> int:
-        return next((place for place, major in enumerate(majors) if major in known[item.name].majors), len(majors))
-
-    best: dict[str, Missing] = {}
-    for item in sorted(missing, key=rank):
-        best.setdefault(known[item.name].plain, item)
-    return [item for item in missing if item in best.values() or item.name in linked]
 
 
 def _owner(inspection: Inspection, asker: str) -> str:

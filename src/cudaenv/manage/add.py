@@ -68,7 +68,7 @@ def add(journal: Journal, snapshot: Snapshot, client: Client, given: Toolkit, wi
         plan_optimizer = optimizer.not_asked_for
         if wanted.is_asked_for or (wanted.project_is_silent and toolkit["profile"] != "needed"):
             plan_optimizer = partial(optimizer.plan, snapshot, client, pin=wanted.pin)
-    return select(journal, snapshot, client, toolkit, settings, Nvcc.MAKE_WORK, plan_optimizer)
+    return select(journal, snapshot, client, toolkit, settings, False, plan_optimizer)
 
 
 def repair_optimizer(
@@ -104,7 +104,7 @@ def add_least(
             sonames = [*sonames, *optimizer.sonames(snapshot, release, pin)]
     toolkit = requests.smallest(snapshot, client, channel, project, sonames, major, parts)
     plan_optimizer = partial(optimizer.plan, snapshot, client, release, pin, binary) if with_optimizer else None
-    return select(journal, snapshot, client, toolkit, settings, Nvcc.IGNORE, plan_optimizer, optimizer_is_required)
+    return select(journal, snapshot, client, toolkit, settings, True, plan_optimizer, optimizer_is_required)
 
 
 def select(
@@ -113,14 +113,17 @@ def select(
     client: Client,
     toolkit: Toolkit,
     settings: dict[str, Any],
-    nvcc: Nvcc,
+    is_repair: bool,
     plan_optimizer: Callable[[], OptimizerPlan] | None,
     optimizer_is_required: bool = False,
     new_torch: TorchWorks | None = None,
 ) -> Outcome:
     """Install and select `toolkit`, and record it with `settings` in the project's files."""
     desired, minors = with_toolkit(snapshot, toolkit, settings), [minor_of(toolkit)]
-    project = selection.project_update(snapshot, minors, settings=settings)
+    if is_repair:
+        nvcc, project = Nvcc.IGNORE, selection.project_update_for_repair(snapshot, minors[0], settings)
+    else:
+        nvcc, project = Nvcc.MAKE_WORK, selection.project_update(snapshot, minors, settings=settings)
     return reconcile(
         journal,
         snapshot,

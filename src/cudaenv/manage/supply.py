@@ -67,7 +67,7 @@ def _add_beside(journal: Journal, snapshot: Snapshot, client: Client, toolkit: T
     """Install a toolkit, and leave the selection as it is."""
     minor = minor_of(toolkit)
     desired = add.with_toolkit(snapshot, toolkit, {}) | {"selected": snapshot.state["selected"]}
-    project = selection.project_update(snapshot, [minor])
+    project = selection.project_update_for_repair(snapshot, minor)
     return reconcile(journal, snapshot, client, desired, [minor], project, nvcc=Nvcc.IGNORE)
 
 
@@ -96,6 +96,8 @@ def add_files(journal: Journal, snapshot: Snapshot, client: Client, given: Toolk
 
 def merged(first: Outcome, later: list[Outcome]) -> Outcome:
     for outcome in later:
+        if not first["packages"] and outcome["packages"]:  # the toolkit to name is the one that was installed
+            first |= {key: outcome[key] for key in ("version", "profile", "source")}  # type: ignore[typeddict-item]
         first["changed"] |= outcome["changed"]
         first["download_bytes"] += outcome["download_bytes"]
         first["packages"] += outcome["packages"]

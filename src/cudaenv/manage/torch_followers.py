@@ -11,7 +11,6 @@ from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.journal import Journal
 from cudaenv.manage import add, build
-from cudaenv.manage.install import Nvcc
 from cudaenv.model.desired import Toolkit, minor_of, unresolved
 from cudaenv.model.versions import dotted, numbers
 from cudaenv.optimizer import package, rules, wheels
@@ -91,8 +90,7 @@ def apply(
         toolkit = requests.smallest(snapshot, client, channel, project, sonames, 0)
     settings = add.named_target(snapshot) | ({"release": exact} if exact and snapshot.state["release"] else {})
     plan_optimizer = partial(optimizer.plan, snapshot, client, exact) if followers.release else None
-    nvcc = Nvcc.MAKE_WORK if followers.given else Nvcc.IGNORE
-    done = add.select(journal, snapshot, client, toolkit, settings, nvcc, plan_optimizer, True, check)
+    done = add.select(journal, snapshot, client, toolkit, settings, not followers.given, plan_optimizer, True, check)
     if error := done["optimizer"]["error"]:
         hint = f"nothing was changed; {error['hint']}, or uninstall bitsandbytes"
         raise CudaenvError(error["code"], error["message"], hint, error["cause"])

@@ -69,5 +69,13 @@ def soname_behind(filename: str) -> str:
     return name
 
 
+def only_minor(soname: str) -> str:
+    """Return the one CUDA release that has this library, as for libnvrtc-builtins.so.12.1; else nothing."""
+    entries = (entry for entry in recipes.load("libraries")["library"] if entry["package"] == known()[soname].package)
+    name, _, suffix = soname[3:].partition(".so.")
+    is_by_minor = any(name in one["names"] and one["suffix"].get(suffix[:2]) == ["{minor}"] for one in entries)
+    return suffix if is_by_minor else ""
+
+
 def is_often_optional(soname: str) -> bool:
     return known()[soname].package in recipes.load("libraries")["needs"]["often_optional"]

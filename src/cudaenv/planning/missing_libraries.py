@@ -31,9 +31,11 @@ def packages(prefix: Prefix, env: Env | None, sonames: Iterable[str], major: int
             continue
         library = known[soname]
         if major not in library.majors:
-            events.listener.warn(
-                f"{soname} is needed too, but belongs to CUDA {min(library.majors)}; see `cudaenv doctor`"
-            )
+            others = (known[name] for name in queue if name in known and major in known[name].majors)
+            if all(other.plain != library.plain for other in others):  # a package can have a binary for each major
+                events.listener.warn(
+                    f"{soname} is needed too, but belongs to CUDA {min(library.majors)}; see `cudaenv doctor`"
+                )
             continue
         specs.add(f"cudnn={os.path.splitext(soname)[1][1:]}" if library.package == "cudnn" else library.package)
         queue += {libraries.main_soname(name, major) or soname for name in library.needs} - set(queue)

@@ -96,8 +96,8 @@ def smallest(
 
     def request(version: Version) -> Toolkit:
         result = _starting_point(snapshot, version, project)
-        if minor_of(result) not in state["toolkits"]:
-            result = unresolved(version, "needed", channel=result["channel"])
+        if minor_of(result) not in state["toolkits"] and result["profile"] != "needed":
+            result = unresolved(numbers(result["requested"]), "needed", channel=result["channel"])
         result = _with_libraries(snapshot, result, sonames)
         result["extras"] = sorted({*result["extras"], *parts})
         same = state["toolkits"].get(minor_of(result))

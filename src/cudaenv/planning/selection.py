@@ -9,7 +9,7 @@ from cudaenv import events
 from cudaenv.actions.records import Select, UpdateProject, WriteState
 from cudaenv.errors import CudaenvError
 from cudaenv.journal.plan import Action, Plan
-from cudaenv.model.desired import Desired, desired_part
+from cudaenv.model.desired import Desired, desired_part, satisfies
 from cudaenv.model.prefix import Prefix, in_the_way
 from cudaenv.model.versions import Version
 from cudaenv.probe.snapshot import Snapshot
@@ -64,6 +64,23 @@ def project_update(
         return UpdateProject(path, touched, dropped, settings or {})
     if (snapshot.folder / MANIFEST).exists():
         events.listener.note(f"{MANIFEST} is not about {snapshot.prefix}, so it stays as it is")
+    return None
+
+
+def project_update_for_repair(
+    snapshot: Snapshot, minor: str, settings: Mapping[str, object] | None = None
+) -> UpdateProject | None:
+    """Like `project_update`, but files that ask for what the prefix does not hold yet stay as they are."""
+    from cudaenv.project import manifest
+
+    if (update := project_update(snapshot, [minor], settings=settings)) is None:
+        return None
+    listed, state = manifest.read(update.manifest).desired, snapshot.state
+    asked, held = listed["toolkits"].get(minor), state["toolkits"].get(minor)
+    is_held = asked is None or (satisfies(held, asked) if held else asked["profile"] == "needed")
+    if is_held and (not listed["selected"] or state["selected"] in ("", listed["selected"])):
+        return update
+    events.listener.note(f"{MANIFEST} asks for more than this repair; it stays as it is, and `cudaenv sync` applies it")
     return None
 
 

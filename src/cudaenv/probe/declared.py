@@ -43,7 +43,7 @@ def in_env(env: Env) -> Iterator[Declared]:
 
 def _parts(metadata: Path, extra: str) -> Iterator[str]:
     for requirement in installed.requirements(metadata):
-        if f'extra == "{extra}"' in str(requirement.marker):
+        if re.search(rf'extra == "([\w-]+-)?{extra}"', str(requirement.marker)):
             if requirement.name == "cuda-toolkit":
                 yield from requirement.extras
             elif wheel := re.fullmatch(r"nvidia-(?:cuda-)?([a-z]+)(?:-cu\d+)?", requirement.name):

@@ -13,8 +13,9 @@ from cudaenv.probe import elf
 
 MAGIC = 0xBA55ED50
 CONTAINER = struct.Struct("<IHHQ")  # magic, version, header size, size of the entries
-ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
+ENTRY = struct.Struct("<H2xIQ10xHI8xQ")  # kind, header size, payload size, major version, architecture, flags
 PTX, SASS = 1, 2
+PTX_BEHIND_CUDA = 4  # PTX 7 came with CUDA 11, 8 with 12, and 9 with 13
 ONE_CAPABILITY = 1 << 20  # the flag of targets such as sm_90a
 
 
@@ -36,15 +37,24 @@ class DeviceCode(NamedTuple):
         return [gpu for gpu in gpus if any(self) and not (self.runs_on(gpu) or self.compiles_on(gpu))]
 
 
-def read(path: str | Path) -> DeviceCode:
+def _distinct_entries(path: str | Path) -> set[tuple[int, int, bool, int]]:
     with elf.opened(path) as file:
         names = file.get_section(file.get_shstrndx())
-        found = {
+        return {
             entry
             for name, _, offset, size in elf.section_table(file)
             if names.get_string(name) == ".nv_fatbin"
             for entry in entries(file.stream.fileno(), offset, offset + size)
         }
+
+
+def least_major(path: str | Path) -> int:
+    """Return the CUDA major that compiled a binary's oldest PTX; 0 if it has none."""
+    return min((version + PTX_BEHIND_CUDA for kind, _, _, version in _distinct_entries(path) if kind == PTX), default=0)
+
+
+def read(path: str | Path) -> DeviceCode:
+    found = _distinct_entries(path)
 
     def having(kind: int, exact: bool) -> frozenset[Version]:
         return frozenset(divmod(entry[1], 10) for entry in found if (entry[0], entry[2]) == (kind, exact))
@@ -52,8 +62,8 @@ def read(path: str | Path) -> DeviceCode:
     return DeviceCode(having(SASS, False), having(SASS, True), having(PTX, False))
 
 
-def entries(descriptor: int, position: int, end: int) -> Iterator[tuple[int, int, bool]]:
-    """Yield (kind, architecture, runs on one capability only) for each entry. Only headers are read."""
+def entries(descriptor: int, position: int, end: int) -> Iterator[tuple[int, int, bool, int]]:
+    """Yield (kind, architecture, runs on one capability only, major version) for each entry. Only headers are read."""
     while position + CONTAINER.size <= end:
         magic, _, header_size, size = CONTAINER.unpack(os.pread(descriptor, CONTAINER.size, position))
         if magic != MAGIC or header_size < CONTAINER.size:
@@ -62,9 +72,11 @@ def entries(descriptor: int, position: int, end: int) -> Iterator[tuple[int, int
         position += header_size
         stop = min(position + size, end)
         while position + ENTRY.size <= stop:
-            kind, header_size, size, architecture, flags = ENTRY.unpack(os.pread(descriptor, ENTRY.size, position))
+            kind, header_size, size, version, architecture, flags = ENTRY.unpack(
+                os.pread(descriptor, ENTRY.size, position)
+            )
             if header_size < ENTRY.size:
                 break
-            yield kind, architecture, bool(flags & ONE_CAPABILITY)
+            yield kind, architecture, bool(flags & ONE_CAPABILITY), version
             position += header_size + size
         position = stop

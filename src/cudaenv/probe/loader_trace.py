@@ -48,9 +48,17 @@ class Trace:
         paths = {os.fsdecode(name or path) for name, path in LOADED.findall(lines)}
         self.loaded.update(libraries.unhashed(os.path.basename(path)) for path in paths)
 
-    def missing(self) -> dict[str, str]:
-        """Return who asked for each library that was never loaded."""
+    def missing(self, complained_of: bytes) -> dict[str, str]:
+        """Return who asked for each library that was never loaded.
+
+        Another version serves in its place, unless a binary links this one or the program's output complains of it.
+        """
         stems = {name.partition(".so")[0] for name in self.loaded}
-        # A binary that links one version is not served by another.
-        unserved = (name for name in self.sought if name in self.linked or name.partition(".so")[0] not in stems)
+        unserved = (
+            name
+            for name in self.sought
+            if name in self.linked
+            or name.partition(".so")[0] not in stems
+            or re.search(re.escape(os.fsencode(name)) + rb"(?!\.?\d)", complained_of)
+        )
         return {name: self.sought[name] for name in unserved if name not in self.loaded}

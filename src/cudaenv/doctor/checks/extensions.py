@@ -15,11 +15,11 @@ from cudaenv.doctor.checks.libraries import shadowed, too_old, unmet
 from cudaenv.doctor.checks.torch import device_code
 from cudaenv.doctor.finding import ERROR, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
-from cudaenv.model import recipes, torch_builds
-from cudaenv.model.versions import numbers
+from cudaenv.model import recipes, releases, torch_builds
+from cudaenv.model.versions import driver_text, numbers
 from cudaenv.optimizer import wheels
 from cudaenv.planning import torch_choice
-from cudaenv.probe import elf, installed, python
+from cudaenv.probe import devicecode, elf, installed, python
 from cudaenv.probe.package_binaries import Package, links_torch
 from cudaenv.probe.python import Env, Torch
 from cudaenv.probe.resolution import Process
@@ -51,7 +51,8 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
     process = inspection.loaded.copy() if package.uses_torch else Process(inspection.environ, env.python)
     process.missing.clear()
     loaded = needs.load(package, process)
-    missing = [*needs.linked(package, process.missing), *needs.opened_later(package, loaded, process)]
+    linked = needs.linked(package, process.missing, inspection.majors) if process.missing else []
+    missing = [*linked, *needs.opened_later(package, loaded, process)]
     if missing and needs.loads_wheels_itself(package.distribution, env):
         missing = [item for item in missing if item.name not in inspection.own]
     # Without a GPU, a package that can also compute on the CPU is right to.
@@ -82,12 +83,28 @@ def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[
 def _device_code(inspection: Inspection, package: Package, paths: list[Path]) -> Iterator[Finding]:
     advice = f"install a release of {package.name} for this GPU, or compile its source with `cudaenv build`"
     with_code = [path for path in paths if package.binaries[path].has_device_code]
+    if not package.uses_torch and (finding := _too_new_for_driver(inspection, package, with_code)):
+        yield finding
     lacking = {path: found for path in with_code for found in device_code(inspection, path, package.name, advice)}
     # Some packages keep kernels for newer GPUs in files of their own, and load them only there.
     is_served = len(lacking) < len(with_code)
     for path, found in lacking.items():
         is_optional = "sm" in path.name or ("flash" in path.name and is_served)
         yield found._replace(severity=ERROR if links_torch(package.binaries[path]) and not is_optional else WARNING)
+
+
+def _too_new_for_driver(inspection: Inspection, package: Package, paths: list[Path]) -> Finding | None:
+    """Judge by its device code a package that has CUDA's runtime built in. It may be there for its CPU code."""
+    machine = inspection.machine
+    if not paths or machine.runs(releases.known()[-1][0]):
+        return None
+    major, path = min((devicecode.least_major(path), path) for path in paths)
+    if not major or machine.runs(major):
+        return None
+    message = f"{package.name} is built for CUDA {major}, which driver {driver_text(machine.driver)} cannot run."
+    floor = releases.major_facts(major)["driver"]
+    advice = f"update the driver to {floor} or newer, or use an older release of {package.name}"
+    return Finding("driver-too-old", WARNING, message, [f"{inspection.short(path)} has that CUDA's code"], advice)
 
 
 def _releases_for_driver(inspection: Inspection, package: Package) -> str:

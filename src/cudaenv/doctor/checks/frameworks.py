@@ -8,13 +8,15 @@ from pathlib import Path
 
 from cudaenv.doctor import needs
 from cudaenv.doctor.checks.libraries import shadowed, unmet
-from cudaenv.doctor.finding import ERROR, WARNING, Finding, Remedy, fixable
+from cudaenv.doctor.finding import ERROR, FIX, WARNING, Finding, Remedy, fixable
 from cudaenv.doctor.inspection import Inspection
-from cudaenv.model import libraries, recipes
-from cudaenv.model.versions import numbers
+from cudaenv.model import libraries, recipes, releases
+from cudaenv.model.versions import driver_text, numbers
 from cudaenv.probe import declared, required_libraries, xla
 from cudaenv.probe.python import Env
 from cudaenv.probe.resolution import Missing, Process
+
+FIRST_BINDINGS = 12  # the first CUDA whose cuda-bindings today's packages take
 
 
 def check(inspection: Inspection) -> Iterator[Finding]:
@@ -63,15 +65,33 @@ def _paddle(inspection: Inspection, env: Env) -> Iterator[Finding]:
 
 
 def _declared(inspection: Inspection, env: Env) -> Iterator[Finding]:
+    bindings = env.distributions.get("cuda-bindings")
+    major = (numbers(bindings.version) or (0,))[0] if bindings else 0
+    if bindings and major and not inspection.machine.runs(major):
+        if (major,) != env.cuda[:1]:  # else it came with torch, and follows that
+            yield _bindings_too_new(inspection, env, bindings.version, major)
+        return
     for package in declared.in_env(env):
         process = Process(inspection.environ, env.python)
         absent = [name for name in package.sonames if name not in inspection.own and not process.find(name, None)]
         missing = [Missing(name, str(package.metadata)) for name in absent]
         yield from unmet(inspection, missing, package.name, uses_torch=False)
-        needs_nvvm = package.uses_nvvm and inspection.machine.runs(package.major)
-        if needs_nvvm and (fault := declared.nvvm_fault(env, package.major, inspection.environ, inspection.view)):
+        if package.uses_nvvm and (
+            fault := declared.nvvm_fault(env, package.major, inspection.environ, inspection.view)
+        ):
             message = f"{package.name} compiles its kernels with CUDA {package.major}'s NVVM and libdevice."
             yield _needs_nvcc(inspection, package.major, message, [fault])
+
+
+def _bindings_too_new(inspection: Inspection, env: Env, version: str, major: int) -> Finding:
+    driver, floor = driver_text(inspection.machine.driver), releases.major_facts(major)["driver"]
+    message = f"cuda-bindings {version} is for CUDA {major}, which driver {driver} cannot run."
+    finding = Finding("driver-too-old", ERROR, message, advice=f"update the driver to {floor} or newer")
+    names = [name for name in ("cuda-bindings", "cuda-python") if name in env.distributions]
+    if inspection.majors[0] < FIRST_BINDINGS or not inspection.torch_is_changeable:
+        return finding
+    wheels = tuple((name, f"=={inspection.majors[0]}.*") for name in names)
+    return finding._replace(command=FIX, remedy=Remedy(wheels=wheels))
 
 
 def _hidden_ptxas(inspection: Inspection, framework: xla.Framework) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from cudaenv.doctor.finding import ERROR, WARNING, Finding, fixable
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import libraries, releases
 from cudaenv.model.platform import PLATFORM
-from cudaenv.model.versions import driver_text, numbers
+from cudaenv.model.versions import dotted, driver_text, numbers
 from cudaenv.probe import elf, resolution
 from cudaenv.probe.resolution import PATH, Missing, Object, Process
 from cudaenv.system import files
@@ -82,7 +82,16 @@ def unmet(inspection: Inspection, missing: list[Missing], package: str, uses_tor
     else:
         first = next((item for item in wanted if item.name not in inspection.own), wanted[0])
         message = f"{package} needs {first.name}, which cannot be found."
-        yield fixable("runtime-lib-missing", ERROR, message, evidence(wanted), sonames, major=major)
+        finding = fixable("runtime-lib-missing", ERROR, message, evidence(wanted), sonames, major=major)
+        minor = libraries.only_minor(first.name) if first.name in libraries.known() else ""
+        if (
+            minor
+            and first.name not in inspection.own
+            and minor != (inspection.state["selected"] or dotted(inspection.cuda))
+        ):
+            command = ["cudaenv", "add", minor, "--profile", "needed", "--with", ",".join(sonames)]
+            finding = finding._replace(command=command, remedy=None)
+        yield finding
 
 
 def too_old(inspection: Inspection, loaded: Process, by: Path | None, package: str) -> Iterator[Finding]:
