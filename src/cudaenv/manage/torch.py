@@ -5,33 +5,28 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 from cudaenv import events
 from cudaenv.actions.wheel_sets import describe
 from cudaenv.conda.client import Client
 from cudaenv.errors import CudaenvError, UsageError
 from cudaenv.journal.journal import Journal
-from cudaenv.manage import torch_followers, torch_users, torch_warnings, wheel_sets
+from cudaenv.manage import torch_followers, torch_users, torch_warnings, torch_wheels, wheel_sets
 from cudaenv.manage.torch_followers import Followed
+from cudaenv.manage.torch_wheels import Chosen
 from cudaenv.model import torch_builds
 from cudaenv.model.torch_builds import TorchBuild
 from cudaenv.model.versions import dotted, numbers
 from cudaenv.planning import torch_choice
-from cudaenv.planning import wheel_sets as planned_sets
 from cudaenv.planning.checks import TorchWorks
 from cudaenv.planning.torch_choice import Wish
 from cudaenv.planning.wheel_sets import WheelSet
-from cudaenv.probe import installed
-from cudaenv.probe.python import Distribution, Env, Torch, distributions_under, read_torch
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import pins, torch_pins
 from cudaenv.system.secrets import redact
-from cudaenv.wheels import leftovers, moves, settings
-from cudaenv.wheels.uv import Request, Unresolvable, Uv
-
-MOST_TRIES = 12
+from cudaenv.wheels import settings
+from cudaenv.wheels.uv import Uv
 
 
 class Changed(TypedDict):
@@ -54,12 +49,6 @@ class TorchOutcome(TypedDict):
     notes: list[str]
     actions: list[str]
     removals: list[str]
-
-
-class Chosen(NamedTuple):
-    build: TorchBuild
-    wheels: WheelSet
-    stranded: dict[str, str]
 
 
 def change(
@@ -100,7 +89,7 @@ def change(
     index = settings.torch_index(snapshot.variables)
     builds = torch_choice.candidates(env, snapshot.machine, bool(index), wish, near)
     with wheel_sets.installer(snapshot, env, client) as uv:
-        chosen = _first_available(env, client, uv, builds)
+        chosen = torch_wheels.first_available(env, client, uv, builds)
         sets, result = _install(journal, snapshot, client, uv, chosen, channel, may_break)
     build = chosen.build
     # The project may pin companions that the env lacks.
@@ -131,7 +120,7 @@ def _install(
 ) -> tuple[list[WheelSet], Followed]:
     """Return the sets of wheels that were swapped, and what followed them."""
     env, (build, wheels, stranded) = uv.env, chosen
-    future = snapshot.supposing(_afterwards(env, build, wheels))
+    future = snapshot.supposing(torch_wheels.afterwards(env, build, wheels))
     named = torch_warnings.left_behind(snapshot, uv, build, wheels, stranded)
     for warning in [*named.values(), *torch_warnings.doubtful(env, build, wheels)]:
         events.listener.warn(warning)
@@ -141,7 +130,7 @@ def _install(
         failed_before = pool.submit(torch_users.failures, snapshot, watched)
         source = wheel_sets.fetch(journal, uv, wheels)
         if not journal.dry_run:
-            _check_device_code(snapshot, build, source)
+            torch_wheels.check_device_code(snapshot, build, source)
             torch_followers.fetch(future, client, followers)
     check = TorchWorks(wheels.versions, watched - failed_before.result().keys())
     wheel_sets.swap(journal, snapshot, env, wheels, source)
@@ -173,57 +162,3 @@ def _changed(sets: list[WheelSet]) -> list[Changed]:
             first, size = found[name]["old"] if name in found else old, wheels.sizes.get(name, 0)
             found[name] = Changed(name=name, old=first, new=new, size=size, reason=wheels.reasons.get(name, ""))
     return list(found.values())
-
-
-def _first_available(env: Env, client: Client, uv: Uv, builds: list[TorchBuild]) -> Chosen:
-    errors = []
-    for build in builds[:MOST_TRIES]:
-        try:
-            with events.listener.step(f"Resolving {build.title}"):
-                return _resolved(env, client, uv, build)
-        except Unresolvable as error:
-            errors.append(error)
-    hint = "check pip's or uv's indexes and constraints, and CUDAENV_TORCH_INDEX, or name another release"
-    raise CudaenvError("unavailable", f"the indexes have no {builds[0].title} for this env", hint, errors[0].cause)
-
-
-def _resolved(env: Env, client: Client, uv: Uv, build: TorchBuild) -> Chosen:
-    specifiers, numpy = {"torch": f"==={build.version}"}, env.distributions.get("numpy")
-    limits: tuple[str, ...] = ()
-    if build.release < torch_builds.FIRST_FOR_NUMPY_2:
-        # Packages of that time import pkg_resources.
-        limits = ("numpy<2",) if "setuptools" in env.distributions else ("numpy<2", "setuptools<80")
-        specifiers |= {"numpy": "<2"} if numpy and numbers(numpy.version) >= (2,) else {}
-    companions = {
-        name: torch_builds.companion_specifier(name, build.release, is_exact=not build.tag)
-        for name in torch_builds.companions()
-        if name in env.distributions and not installed.is_from_source(env.distributions[name].info)
-    }
-    # A companion can have one version number in several CUDA builds.
-    forced = {"torch", *(companions if env.cuda != build.cuda else ())}
-    found = moves.solve(env, uv, Request(specifiers, build.tag, limits), companions, forced)
-    removed = leftovers.find(env, found.needed, build.cuda[0])
-    return Chosen(build, planned_sets.of(env, client, uv, found, removed, build.tag, "torch"), found.stranded)
-
-
-def _afterwards(env: Env, build: TorchBuild, wheels: WheelSet) -> Env:
-    """Return the env as far as it can be known before the swap."""
-    kept = {
-        name: found for name, found in env.distributions.items() if name not in {swap.name for swap in wheels.swaps}
-    }
-    new = {
-        name: Distribution(version, env.site / f"{name}-{version}.dist-info")
-        for name, version in wheels.versions.items()
-    }
-    return env._replace(torch=Torch(env.site / "torch", build.version, build.cuda), distributions=kept | new)
-
-
-def _check_device_code(snapshot: Snapshot, build: TorchBuild, source: Path) -> None:
-    """Hold the downloaded torch against what the data says of it."""
-    torch = read_torch(distributions_under(source)["torch"].info.parent / "torch")
-    hint = "nothing was changed; name another release or --cuda"
-    if not torch.cuda or not snapshot.machine.runs(torch.cuda[0]):
-        kind = f"CUDA {dotted(torch.cuda)}" if torch.cuda else "the CPU"
-        raise CudaenvError("bad-index", f"the index's {build.title} is a build for {kind}", hint)
-    if lacking := torch_choice.lacking_code(torch.folder, snapshot.machine):
-        raise CudaenvError("no-kernel-image", f"{build.title} has no code for {snapshot.machine.titles(lacking)}", hint)

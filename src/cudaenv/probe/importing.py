@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from cudaenv.model import recipes
 from cudaenv.probe import consumers, installed
 from cudaenv.probe.python import Env
 
@@ -19,7 +20,7 @@ def modules(env: Env, names: Iterable[str]) -> dict[str, str]:
         own = [package for package in packages if re.sub("[_.]", "-", package.lower()) == name]
         tops = [package for package in packages if package.isidentifier() and package not in ("test", "tests")]
         if own or len(tops) == 1:
-            found[(own or tops)[0]] = name
+            found[recipes.load("torch")["lazy"].get(name, (own or tops)[0])] = name
     return found
 
 

@@ -87,7 +87,7 @@ def _needing_newer_torch(env: Env, torch: str) -> Iterator[tuple[str, Requiremen
     if env.torch and Version(torch) < Version(env.torch.version):
         for name, found in env.distributions.items():
             wanted = installed.of_extra(found.info, "torch") if is_from_index(found) else None
-            if wanted and wanted.specifier.contains(env.torch.version, True) and torch not in wanted.specifier:
+            if wanted and any(one.operator[0] == ">" and not one.contains(torch) for one in wanted.specifier):
                 yield name, wanted
 
 
