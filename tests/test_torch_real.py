@@ -50,6 +50,17 @@ def test_torch_moves_to_a_build_that_suits_and_back(real, requirements, target, 
     assert snapshot(prefix) == before
 
 
+def test_libraries_that_an_older_torch_would_break_move_too(real):
+    libraries = ("transformers", "diffusers", "accelerate", "peft", "lightning")
+    prefix = real.uv_venv(*BASE, "torch==2.5.1", *libraries, "--exclude-newer", "2025-09-01")
+    before = snapshot(prefix)
+    real("torch", *OLD_DRIVER)
+    code = "from diffusers import StableDiffusionPipeline; from transformers import Trainer; import lightning, peft"
+    real.run("venv/bin/python", "-c", code)
+    real("undo", "--offline")
+    assert snapshot(prefix) == before
+
+
 @pytest.mark.parametrize(
     ("torch", "wrong", "right", "code"),
     [

@@ -24,7 +24,7 @@ from cudaenv.wheels.uv import Request, Unresolvable, Uv
 
 # The release to try is the last before the torch that came this many minors after the new one. Most packages support a
 # torch for a year or two; one that is compiled fits only the torch of its own time.
-MINORS_LATER_GOING_DOWN, MINORS_LATER_GOING_UP = (9, 6, 3, 1), (1, 99)
+MINORS_LATER_GOING_DOWN, MINORS_LATER_GOING_UP = range(9, 0, -1), (1, 99)
 
 
 class Mended(NamedTuple):
