@@ -16,5 +16,6 @@ def normal(site: Path, name: str) -> Path:
 def existing_files(info: Path) -> list[str]:
     """Return an installed distribution's files, relative to site-packages."""
     listed = {entry.path for entry in installed.record(info)} | {f"{info.name}/{name}" for name, _ in files.walk(info)}
-    paths = {name: info.parent / name for name in listed}
-    return sorted(name for name, path in paths.items() if os.path.lexists(path) and not files.is_folder(path))
+    site = str(info.parent)
+    paths = {name: os.path.join(site, name) for name in listed}
+    return sorted(name for name, path in paths.items() if os.path.isfile(path) or os.path.islink(path))

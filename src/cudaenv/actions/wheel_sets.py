@@ -53,9 +53,10 @@ class SwapWheels(NamedTuple):
         going = [found.info for name, found in present.items() if name in names]
         staying = {name: found.info for name, found in present.items() if name not in names}
         root, tree = self.site.parents[2], work.new_path()
-        new = {os.path.relpath(path, tree) for path in self._linked_into(tree / self.site.relative_to(root))}
+        site = str(self.site.relative_to(root))
+        new = set(self._linked_into(tree, site))
         owners = _owners(staying, root, {name.split("/")[3] for name in new if name.count("/") > 3} | {"nvidia"})
-        old = {os.path.relpath(normal(self.site, name), root) for info in going for name in existing_files(info)}
+        old = {os.path.normpath(f"{site}/{name}") for info in going for name in existing_files(info)}
         old = {name for name in old if not name.startswith("..") and name not in owners}
         for owner in sorted({owners[name] for name in new & owners.keys() if ".so" in name}):
             events.listener.warn(f"the new wheels overwrite libraries of {owner}, which another package needs")
@@ -68,13 +69,19 @@ class SwapWheels(NamedTuple):
         work.snapshot = work.snapshot.renewed()
         return edits
 
-    def _linked_into(self, site: Path) -> Iterator[Path]:
+    def _linked_into(self, tree: Path, site: str) -> Iterator[str]:
+        """Link the new wheels' files into `tree`, and yield their paths in it. Paths are text, as there are 15,000."""
+        made: set[str] = set()
         for found in python.distributions_under(self.source).values():
+            folder = str(found.info.parent)
             for name in existing_files(found.info):
-                target = normal(site, name)
-                if target.is_relative_to(site.parents[2]) and not os.path.lexists(target):  # wheels can share a file
-                    files.link_or_copy(Path(os.path.realpath(found.info.parent / name)), target)
-                    yield target
+                inner, source = os.path.normpath(f"{site}/{name}"), f"{folder}/{name}"
+                if not inner.startswith("..") and inner not in made:  # wheels can share a file
+                    made.add(inner)
+                    files.link_or_copy(
+                        os.path.realpath(source) if os.path.islink(source) else source, f"{tree}/{inner}"
+                    )
+                    yield inner
 
 
 def _owners(infos: dict[str, Path], root: Path, tops: set[str]) -> dict[str, str]:

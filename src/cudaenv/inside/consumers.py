@@ -183,6 +183,8 @@ def main(
         return
     if cudnn:
         raise SystemExit(ctypes.CDLL(cudnn).cudnnCnnInferVersionCheck())
+    if companions is not None:  # compiling new wheels is most of the wait, so the next import should not repeat it
+        sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
     if others and companions is None:
         import_others(others)
         return

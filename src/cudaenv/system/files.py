@@ -67,9 +67,10 @@ def sha256_of(path: str | Path) -> str:
     return digest.hexdigest()
 
 
-def link_or_copy(source: Path, path: Path) -> None:
+def link_or_copy(source: str | Path, path: str | Path) -> None:
     """Make the new name `path` for the file or link `source`: a hard link where possible, else a copy."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.path.isdir(folder := os.path.dirname(path)):
+        os.makedirs(folder, exist_ok=True)
     try:
         os.link(source, path, follow_symlinks=False)
     except OSError:

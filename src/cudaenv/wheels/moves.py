@@ -30,7 +30,15 @@ def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], for
     The distributions in `forced` are installed even if their version stays.
     """
     request = _sparing(env, request, {*request.specifiers, *companions})
-    pins, stranded = uv.resolve(request), {}
+    stranded: dict[str, str] = {}
+    known = {name: specifier for name, specifier in companions.items() if specifier}
+    try:  # they usually all fit, which saves a resolution for each
+        pins = uv.resolve(request._replace(specifiers=request.specifiers | known))
+        request = request._replace(specifiers=request.specifiers | {name: f"==={pins[name]}" for name in known})
+    except Unresolvable:
+        if not known:
+            raise
+        pins = uv.resolve(request)
     lowered: dict[str, str] = {}
     reasons = dict.fromkeys(companions, "it must match torch")
 
@@ -55,7 +63,7 @@ def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], for
         return False
 
     for name, specifier in companions.items():
-        if not (specifier and take(name, specifier)):
+        if name not in request.specifiers and not (specifier and take(name, specifier)):
             stranded[name] = "another torch"
     for name, requirement in _needing_newer_torch(env, pins["torch"]) if "torch" in request.specifiers else ():
         own = env.distributions[name]
