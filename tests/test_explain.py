@@ -461,7 +461,8 @@ def test_other_trouble_is_not_blamed_on_cuda(log):
 @pytest.mark.parametrize("complaint", ["ld: cannot find -lcufile", "CUDA out of memory. Trying a smaller batch"])
 def test_a_run_that_went_on_to_a_good_end_has_no_root_cause(complaint, end):
     assert [finding.severity for finding in read(f"{complaint}\n{end}").findings] == ["warning"]
-    assert read(f"{complaint}\nProcess finished with exit code 1").findings[0].severity == "error"
+    for death in ("Process finished with exit code 1", f"Aborted (core dumped)\n{end}"):
+        assert read(f"{complaint}\n{death}").findings[0].severity == "error"
 
 
 def test_a_rank_that_died_of_another_cause_explains_the_others_timeouts():

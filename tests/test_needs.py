@@ -198,7 +198,10 @@ def test_a_package_on_nvidias_bindings_needs_what_its_extra_lists(user):
     assert works(user, engine) == [True, True]
 
 
-@pytest.mark.parametrize("asked", ['cuda = "12.1"\nprofile = "runtime"', 'cuda = "12.4.0"\nprofile = "dev"'])
+@pytest.mark.parametrize(
+    "asked",
+    ['cuda = "12.1"\nprofile = "runtime"', 'cuda = "11.8"\nprofile = "runtime"', 'cuda = "12.4.0"\nprofile = "dev"'],
+)
 @pytest.mark.parametrize("held", [[], ["12.4"]])
 def test_a_repair_leaves_a_project_file_that_is_not_synced_yet(user, asked, held):
     prefix = user.venv()

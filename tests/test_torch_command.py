@@ -125,6 +125,31 @@ def test_a_change_that_would_break_your_package_is_taken_back(user, indexes, pre
     assert said.count("does not import now") == 1 and versions(user)["torch"] == "2.0.1"
 
 
+@pytest.mark.parametrize(
+    ("path", "requires"),
+    [("single.py", ["torch"]), ("acme/vision/__init__.py", ["torchvision"]), ("undeclared/__init__.py", [])],
+)
+def test_a_package_of_any_layout_is_imported_away_from_your_files(user, indexes, prefix, path, requires):
+    code = "import torch\nopen('results.txt', 'w')\nassert torch.__version__ > '2.1'"
+    own(site(prefix), "mine", [put(site(prefix) / path, code)], requires=requires)
+    results = put(user.folder / "results.txt", "precious")
+    assert user.error("torch", *OLD_DRIVER, env=NO_INDEX)["message"].startswith("mine would no longer import")
+    assert results.read_text() == "precious"
+
+
+def test_no_release_is_taken_that_breaks_a_dependent(user, indexes, prefix):
+    user.install(prefix, "models")
+    code = "from importlib.metadata import version; assert version('models') > '2024'"
+    own(site(prefix), "app", [put(site(prefix) / "app.py", code)], requires=["models"])
+    assert user.error("torch", *OLD_DRIVER, env=NO_INDEX)["message"].startswith("models would no longer import")
+
+
+def test_the_links_follow_the_new_torch_and_not_a_project_file_of_another_major(user, indexes, prefix):
+    project = put(user.folder / "cudaenv.toml", 'format = 1\ncuda = "12.1"\n')
+    assert "the new torch needs 11.7" in user("torch", *OLD_DRIVER, env=NO_INDEX).stderr
+    assert (prefix / "opt/cudaenv/current/version").read_text() == "11.7\n" and "11.7" not in project.read_text()
+
+
 def test_doctor_says_when_a_wheel_departs_from_a_pin(user, indexes, prefix):
     user.install(prefix, "--no-deps", "torchaudio==2.7.1")
     put(user.folder / "requirements.txt", "torch==2.5.1\ntorchaudio==2.7.1\n")

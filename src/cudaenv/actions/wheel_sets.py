@@ -58,8 +58,10 @@ class SwapWheels(NamedTuple):
         owners = _owners(staying, root, {name.split("/")[3] for name in new if name.count("/") > 3} | {"nvidia"})
         old = {os.path.normpath(f"{site}/{name}") for info in going for name in existing_files(info)}
         old = {name for name in old if not name.startswith("..") and name not in owners}
-        for owner in sorted({owners[name] for name in new & owners.keys() if ".so" in name}):
-            events.listener.warn(f"the new wheels overwrite libraries of {owner}, which another package needs")
+        for owner in sorted(
+            {owners[name] for name in new & owners.keys() if not files.is_copy_of(root / name, tree / name)}
+        ):
+            events.listener.warn(f"the new wheels overwrite files of {owner}, which stays installed")
         edits = dict(_edits(root, tree, "", _Paths(old, new, _with_folders(old | new), str(self.site))))
         for name in sorted(new - old - owners.keys()):
             if os.path.isfile(path := root / name) and not files.is_copy_of(path, tree / name) and "-info/" not in name:

@@ -140,6 +140,8 @@ def explain(stream: BinaryIO) -> Explanation:
     for noise in (entry["message"] for entry in data["noise"] if hits.get(entry["message"])):
         findings.append(Finding("noise", HARMLESS, noise, evidence(noise)))
     unsettled = UNKNOWN if not roots else "" if roots[0] in proven else faults[roots[0]]["settle"]
+    if ended_well and survived and not roots:
+        unsettled = "No known CUDA fault ended this run: its last line reports success or progress."
     if last and not roots:
         unknown = "No known CUDA fault ended this run. Its last error is: "
         unsettled = (OTHER_ENDING if ended_otherwise else unknown) + last.line

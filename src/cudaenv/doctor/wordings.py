@@ -15,6 +15,7 @@ MOST_LINES = 300
 LAST_WORDS = 6  # lines, in which a program without tracebacks says why it stopped
 LONG_WORD = re.compile(r"([\w-]{80})[\w-]+")
 NEGATION = re.compile(r"(?i)\b(not|no|errors?(?!: 0)|fail\w*|unable|cannot|abort\w*|killed|(code|status)\W+[1-9]\d*)\b")
+FATAL = re.compile(rb"\bAborted\b|core dumped|Segmentation fault|terminate called|\[E\] |\bFATAL\b|(?m:^Failed to )")
 # A traceback's frames, and statements that it or a report quotes.
 CODE = re.compile(r'File "|(raise|if|elif|assert|return|def|import|from|print|with)\b|[\w.]+ = |#')
 
@@ -49,7 +50,7 @@ def ends_well(tail: bytes) -> bool:
     data = recipes.load("wordings")
     before, line = (text[:LONGEST_LINE] for text in ["", "", *tail.decode(errors="replace").strip().splitlines()][-2:])
     is_good = _compiled(f"{data['success']}|{data['progress']}").search(line.strip())
-    return bool(is_good) and not NEGATION.search(line) and " failed" not in before
+    return bool(is_good) and not NEGATION.search(line) and " failed" not in before and not FATAL.search(tail)
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

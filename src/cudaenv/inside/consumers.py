@@ -137,6 +137,7 @@ def import_others(names: list[str]) -> None:
     facts, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
     for descriptor in (1, 2):
         os.dup2(nowhere, descriptor)
+    os.register_at_fork(after_in_child=lambda: os.close(facts))  # or a package's own fork would keep cudaenv waiting
     sys.argv[1:] = []  # some packages read them when they are imported
     try:
         for name in names:

@@ -125,21 +125,21 @@ def _install(
     for warning in [*named.values(), *torch_warnings.doubtful(env, build, wheels)]:
         events.listener.warn(warning)
     followers = torch_followers.plan(snapshot, future, client, channel)
-    watched = set() if journal.dry_run else torch_users.watched(env, wheels, named)
+    watched = {} if journal.dry_run else torch_users.watched(env, wheels, named)
     with ThreadPoolExecutor() as pool:
-        failed_before = pool.submit(torch_users.failures, snapshot, watched)
+        working = pool.submit(torch_users.working, snapshot, watched)
         source = wheel_sets.fetch(journal, uv, wheels)
         if not journal.dry_run:
             torch_wheels.check_device_code(snapshot, build, source)
             torch_followers.fetch(future, client, followers)
-    check = TorchWorks(wheels.versions, watched - failed_before.result().keys())
+    check = TorchWorks(wheels.versions, working.result())
     wheel_sets.swap(journal, snapshot, env, wheels, source)
     after = future if journal.dry_run else snapshot.renewed()
     followed = torch_followers.apply(journal, after, client, channel, followers, check)
     rebuilt = torch_followers.rebuild(journal, snapshot, client)
-    broken = torch_users.failures(snapshot.renewed(), check.failures) if rebuilt else check.failures
+    errors = torch_users.failures(snapshot.renewed(), check.others) if rebuilt and check.failures else check.failures
     is_down = env.torch is not None and build.release < numbers(env.torch.version)[:3]
-    mended = torch_users.mend(journal, snapshot, client, broken, set(check.others) - broken.keys(), is_down)
+    mended = torch_users.mend(journal, snapshot, client, check.others, errors, is_down)
     _accept_broken(mended.broken, mended.broken if may_break else named, build)
     followed = followed._replace(actions=followed.actions + rebuilt, removals=followed.removals + rebuilt)
     return [wheels, *mended.moved], followed
@@ -149,7 +149,7 @@ def _accept_broken(broken: dict[str, str], expected: Collection[str], build: Tor
     """Raise if a package no longer imports that the user had no word of beforehand."""
     if others := sorted(broken.keys() - set(expected)):
         message = f"{', '.join(others)} would no longer import with {build.title}"
-        hint = "nothing was changed; name another release of torch, or accept that with --allow-broken"
+        hint = "nothing was changed, as no other release helps; name another torch, or accept this with --allow-broken"
         raise CudaenvError("would-break", message, hint, "\n".join(f"{name}: {broken[name]}" for name in others))
     for name, problem in broken.items():
         events.listener.warn(f"{name} does not import now ({problem}); replace it, or run `cudaenv undo`")

@@ -17,6 +17,7 @@ from cudaenv.optimizer import package, rules, wheels
 from cudaenv.planning import compilers, optimizer, requests
 from cudaenv.planning.checks import TorchWorks
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.project.locate import MANIFEST
 from cudaenv.system.secrets import hide
 from cudaenv.toolkit import install, resolve
 
@@ -87,6 +88,17 @@ def apply(
     if followers.given:
         toolkit = followers.toolkit or requests.for_add(snapshot, client, followers.given, project, sonames)
     else:
+        assert snapshot.env
+        if (
+            project
+            and not snapshot.state["selected"]
+            and numbers(project.desired["selected"])[:1] not in ((), snapshot.env.cuda[:1])
+        ):
+            cuda = dotted(snapshot.env.cuda)
+            events.listener.warn(
+                f"{MANIFEST} asked for CUDA {project.desired['selected']}, and the new torch needs {cuda}"
+            )
+            project = None
         toolkit = requests.smallest(snapshot, client, channel, project, sonames, 0)
     settings = add.named_target(snapshot) | ({"release": exact} if exact and snapshot.state["release"] else {})
     plan_optimizer = partial(optimizer.plan, snapshot, client, exact) if followers.release else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from cudaenv.model.versions import Version, numbers
 from cudaenv.planning import wheel_sets as planned_sets
 from cudaenv.planning.wheel_sets import WheelSet
 from cudaenv.probe import importing, installed
+from cudaenv.probe.importing import Modules
 from cudaenv.probe.python import Env, canonical_name
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.wheels import leftovers, moves
@@ -37,66 +38,81 @@ class StillFails(Replan):
 
 
 class Imports(NamedTuple):
-    names: Collection[str]
+    modules: Modules
 
     def run(self, work: Workspace) -> dict[str, str]:
-        if failures(work.snapshot, self.names):
+        if failures(work.snapshot, self.modules):
             raise StillFails
         return {}
 
 
-def watched(env: Env, wheels: WheelSet, compiled: Collection[str]) -> set[str]:
-    """Return the distributions that a swap could break, other than those that torch's own check imports."""
-    users = {name for name, found in env.distributions.items() if "torch" in installed.required_names(found.info)}
-    of_torch = installed.required_names(env.distributions["torch"].info) if "torch" in env.distributions else set()
-    moved = {name for name in wheels.versions if not name.startswith(leftovers.CAME_WITH_TORCH)} - of_torch
-    checked = {"torch", "bitsandbytes", *(wheels.versions.keys() & torch_builds.companions())}
-    return ({*users, *moved, *compiled} & env.distributions.keys()) - checked
+def watched(env: Env, wheels: WheelSet, named: Collection[str]) -> Modules:
+    """Return what a swap could break, other than what torch's own check imports."""
+    required = _required(env)
+    users = {"torch", *named}
+    users |= {name for name, found in env.distributions.items() if installed.is_from_source(found.info)}
+    users |= {name for name in env.distributions if importing.imports_torch(env, name)}
+    users |= {name for name, found in env.distributions.items() if installed.of_extra(found.info, "torch")}
+    while more := {name for name in required if required[name] & users} - users:
+        users |= more
+    of_torch = {name for name in wheels.versions if name.startswith(leftovers.CAME_WITH_TORCH)}
+    moved = wheels.versions.keys() - of_torch - required.get("torch", set())
+    checked = {"torch", "bitsandbytes", *of_torch, *(wheels.versions.keys() & torch_builds.companions())}
+    return importing.modules(env, (users | _with_dependents(env, moved)) - checked)
 
 
-def failures(snapshot: Snapshot, names: Collection[str]) -> dict[str, str]:
-    """Return the error of each of these distributions that does not import in the activated env."""
+def _required(env: Env) -> dict[str, set[str]]:
+    return {
+        name: {canonical_name(one.name) for one in installed.applying(found.info, env.version)}
+        for name, found in env.distributions.items()
+    }
+
+
+def _with_dependents(env: Env, names: Collection[str]) -> set[str]:
+    return {name for name, required in _required(env).items() if not {name, *required}.isdisjoint(names)}
+
+
+def failures(snapshot: Snapshot, modules: Modules) -> dict[str, str]:
+    """Return the error of each of these modules that does not import in the activated env."""
     prefix, selected = snapshot.prefix, snapshot.state["selected"]
     environ = variables.apply(snapshot.variables, prefix.path, prefix.view(selected)) if selected else None
-    return importing.failures(snapshot.env, names, environ or snapshot.variables) if snapshot.env else {}
+    return importing.failures(snapshot.env, modules, environ or snapshot.variables) if snapshot.env else {}
+
+
+def working(snapshot: Snapshot, modules: Modules) -> Modules:
+    failing = failures(snapshot, modules)
+    return {module: name for module, name in modules.items() if module not in failing}
 
 
 def mend(
-    journal: Journal, snapshot: Snapshot, client: Client, broken: dict[str, str], working: set[str], is_down: bool
+    journal: Journal, snapshot: Snapshot, client: Client, worked: Modules, errors: dict[str, str], is_down: bool
 ) -> Mended:
-    """Give each `broken` distribution a release that imports, where there is one. Those `working` must stay so."""
+    """Give each distribution with `errors` a release in which its modules that `worked` import, if there is one."""
     moved = []
     tried: set[str] = set()
-    while untried := broken.keys() - tried:
+    while untried := {worked[module] for module in errors} - tried:
         snapshot = snapshot.renewed()
         assert snapshot.env
-        name = _most_basic(snapshot.env, untried)
+        required = _required(snapshot.env)
+        name = min(sorted(untried), key=lambda name: len(required[name] & untried))  # the others may fail with it
         tried.add(name)
-        if wheels := _move(journal, snapshot, client, name, working, is_down):
+        own = {module: name for module in worked if worked[module] == name}
+        if wheels := _move(journal, snapshot, client, name, own, is_down):
             moved.append(wheels)
-            still = failures(snapshot.renewed(), broken.keys() - {name})
-            working, broken = working | (broken.keys() - still.keys()), still
-    return Mended(moved, broken)
-
-
-def _most_basic(env: Env, names: set[str]) -> str:
-    """Return one that requires none of the others, since they may fail only because it does."""
-
-    def count(name: str) -> int:
-        required = installed.applying(env.distributions[name].info, env.version)
-        return len(names & {canonical_name(one.name) for one in required})
-
-    return min(sorted(names), key=count)
+            errors = failures(snapshot.renewed(), {module: worked[module] for module in errors if module not in own})
+    return Mended(moved, {worked[module]: error for module, error in errors.items()})
 
 
 def _move(
-    journal: Journal, snapshot: Snapshot, client: Client, name: str, working: set[str], is_down: bool
+    journal: Journal, snapshot: Snapshot, client: Client, name: str, own: Modules, is_down: bool
 ) -> WheelSet | None:
     env = snapshot.env
     assert env and env.torch
     if not moves.is_from_index(env.distributions[name]):
         return None
     staying = ("torch", "triton", "bitsandbytes", *torch_builds.companions())
+    sound: Modules = {}  # what a trial touches, and must leave working
+    seen: set[str] = set()
     with wheel_sets.installer(snapshot, env, client) as uv:
         for version in _releases_to_try(uv, env, name, numbers(env.torch.version), is_down):
             with events.listener.step(f"Trying {name} {version}"), suppress(Unresolvable, StillFails):
@@ -105,9 +121,11 @@ def _move(
                     continue
                 reasons = {**found.reasons, name: "the old release does not import with this torch"}
                 wheels = planned_sets.of(env, client, uv, found._replace(reasons=reasons), [], "", name)
-                affected = _affected(env, found.versions, working)
+                affected = importing.modules(env, _with_dependents(env, found.versions) - {name, *staying})
+                sound |= working(snapshot, {module: one for module, one in affected.items() if module not in seen})
+                seen |= affected.keys()
                 source = wheel_sets.fetch(journal, uv, wheels)
-                wheel_sets.swap(journal, snapshot, env, wheels, source, [Imports({name, *affected})])
+                wheel_sets.swap(journal, snapshot, env, wheels, source, [Imports(own | sound)])
                 return wheels
     return None
 
@@ -119,11 +137,3 @@ def _releases_to_try(uv: Uv, env: Env, name: str, torch: Version, is_down: bool)
         if (version := uv.newest(name, specifier, torch_builds.day_of_later(torch, minors))) not in seen:
             seen.add(version)
             yield version
-
-
-def _affected(env: Env, moving: Mapping[str, str], working: set[str]) -> set[str]:
-    """Return those of `working` that move, or that use one that does."""
-    infos = {name: env.distributions[name].info for name in working}
-    return {
-        name for name, info in infos.items() if not moving.keys().isdisjoint({name, *installed.required_names(info)})
-    }

@@ -47,12 +47,12 @@ class StartupScriptsCompile(NamedTuple):
 class TorchWorks:
     """Import torch and its companions among `changed` in a child, and run a kernel on each GPU that is here.
 
-    The distributions `others` are imported too. `failures` then has those that fail, which is for the caller to judge.
+    The modules `others` are imported too. `failures` then has those that fail, which is for the caller to judge.
     """
 
-    def __init__(self, changed: Collection[str], others: Collection[str] = ()) -> None:
+    def __init__(self, changed: Collection[str], others: importing.Modules | None = None) -> None:
         self.companions = [name for name in (*torch_builds.companions(), "triton") if name in changed]
-        self.others = others
+        self.others = others or {}
         self.failures: dict[str, str] = {}
 
     def run(self, work: Workspace) -> dict[str, str]:
@@ -63,15 +63,14 @@ class TorchWorks:
         snapshot, prefix, env = work.snapshot, work.prefix, work.snapshot.env
         assert env and env.torch
         activated = variables.apply(snapshot.variables, prefix.path, prefix.view(work.state["selected"]))
-        others = importing.modules(env, self.others)
         is_elsewhere = snapshot.machine.described or not snapshot.machine.gpus
-        own = {"companions": self.companions, "others": list(others), "runs_kernels": not is_elsewhere}
+        own = {"companions": self.companions, "others": list(self.others), "runs_kernels": not is_elsewhere}
         with events.listener.step(f"Checking {', '.join(['torch', *self.companions])}"):
             report = consumers.ask(env, activated, **request, **own)
             if "kernels" not in report.facts:
                 hint = "nothing was changed; `cudaenv doctor` may show why, or name another release"
                 raise CudaenvError("would-break", "the new wheels do not work in this env", hint, report.problem)
-            self.failures = importing.failures_in(report.facts, others, env, activated)
+            self.failures = importing.failures_in(report.facts, self.others, env, activated)
         lacking = {name: report.facts[f"{name} lacks"] for name in self.companions if f"{name} lacks" in report.facts}
         for name, module in lacking.items():
             events.listener.warn(f"{name} imports {module}, which the env lacks")

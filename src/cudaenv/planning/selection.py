@@ -75,9 +75,13 @@ def project_update_for_repair(
 
     if (update := project_update(snapshot, [minor], settings=settings)) is None:
         return None
-    listed, state = manifest.read(update.manifest).desired, snapshot.state
-    asked, held = listed["toolkits"].get(minor), state["toolkits"].get(minor)
-    is_held = asked is None or (satisfies(held, asked) if held else asked["profile"] == "needed")
+    project, state = manifest.read(update.manifest), snapshot.state
+    listed = project.desired
+    asked = listed["toolkits"] or {minor: project.defaults | {"requested": minor}}
+    is_held = all(
+        satisfies(state["toolkits"][name], one) if name in state["toolkits"] else one["profile"] == "needed"
+        for name, one in asked.items()
+    )
     if is_held and (not listed["selected"] or state["selected"] in ("", listed["selected"])):
         return update
     events.listener.note(f"{MANIFEST} asks for more than this repair; it stays as it is, and `cudaenv sync` applies it")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from cudaenv.probe.machine import Machine
@@ -20,7 +22,10 @@ class Report(NamedTuple):
 
 
 def ask(env: Env, environ: Mapping[str, str], **request: object) -> Report:
-    result = process.run_inside(env.python, "consumers", json.dumps(request), env=environ)
+    # Some packages write files where they are imported.
+    with tempfile.TemporaryDirectory(prefix="cudaenv-", ignore_cleanup_errors=True) as empty:
+        folder = Path(empty) if request.get("others") else None
+        result = process.run_inside(env.python, "consumers", json.dumps(request), env=environ, cwd=folder)
     facts = dict(map(json.loads, re.findall(r"^cudaenv-fact (.*)$", result.stdout, re.MULTILINE)))
     if not result.returncode:
         return Report(facts, "")

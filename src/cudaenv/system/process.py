@@ -70,10 +70,15 @@ def run(
 
 
 def run_inside(
-    python: Path, script: str, *arguments: str, env: Mapping[str, str] | None = None, timeout: float = 600
+    python: Path,
+    script: str,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    timeout: float = 600,
+    cwd: Path | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a script of `inside/` in an env's Python."""
-    return run([*script_command(python, INSIDE / f"{script}.py"), *arguments], env, timeout)
+    return run([*script_command(python, INSIDE / f"{script}.py"), *arguments], env, timeout, cwd)
 
 
 def output_tail(result: subprocess.CompletedProcess[str], lines: int = 1) -> str:
