@@ -99,7 +99,7 @@ def test_a_package_that_fails_with_the_new_torch_gets_a_release_that_works(user,
     before = snapshot(prefix)
     done = user.json("torch", *OLD_DRIVER, env=NO_INDEX)
     [moved] = [one for one in done["packages"] if one["name"] in ("models", "tuner")]
-    assert (moved["old"], moved["new"]) == ("2026", "2023") and "does not import" in moved["reason"]
+    assert (moved["old"], moved["new"]) == ("2026", "2023") and "fails with this torch" in moved["reason"]
     user.run("venv/bin/python", "-c", "import tuner")
     user("undo")
     assert snapshot(prefix) == before

@@ -61,6 +61,13 @@ def test_libraries_that_an_older_torch_would_break_move_too(real):
     assert snapshot(prefix) == before
 
 
+def test_an_extension_that_imports_without_its_binary_gets_the_release_for_the_new_torch(real):
+    real.uv_venv(*BASE, "torch==2.5.1", "torchrl", "--exclude-newer", "2024-12-20")
+    real("torch", *BLACKWELL)
+    real.run("venv/bin/python", "-c", "import torch, torchrl._torchrl")
+    assert real.findings() == []
+
+
 @pytest.mark.parametrize(
     ("torch", "wrong", "right", "code"),
     [

@@ -29,7 +29,8 @@ def title(toolkit: Toolkit) -> str:
         *toolkit["needed"],
         *(f"GCC {numbers(package['version'])[0]}" for package in compilers),
     ]
-    return f"{toolkit['version']} ({toolkit['profile']}{', with ' if additions else ''}{', '.join(additions)})"
+    content = f", with {', '.join(additions)}" if additions else "" if toolkit["packages"] else ", links only"
+    return f"{toolkit['version']} ({toolkit['profile']}{content})"
 
 
 class InstallToolkit(NamedTuple):

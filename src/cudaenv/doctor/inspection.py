@@ -21,6 +21,7 @@ from cudaenv.planning.torch_choice import Wish
 from cudaenv.probe import copies, elf, package_binaries
 from cudaenv.probe.resolution import Process
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.probe.torch_symbols import TorchSymbols
 from cudaenv.system import process
 from cudaenv.wheels import settings
 
@@ -81,6 +82,11 @@ class Inspection:
     @cached_property
     def packages(self) -> list[package_binaries.Package]:
         return package_binaries.in_env(self.env) if self.env else []
+
+    @cached_property
+    def torch_symbols(self) -> TorchSymbols:
+        assert self.env and self.env.torch
+        return TorchSymbols(self.env.torch)
 
     @cached_property
     def majors(self) -> list[int]:

@@ -22,6 +22,7 @@ from cudaenv.planning import torch_choice
 from cudaenv.planning.checks import TorchWorks
 from cudaenv.planning.torch_choice import Wish
 from cudaenv.planning.wheel_sets import WheelSet
+from cudaenv.probe import package_binaries
 from cudaenv.probe.snapshot import Snapshot
 from cudaenv.project import pins, torch_pins
 from cudaenv.system.secrets import redact
@@ -119,9 +120,10 @@ def _install(
     journal: Journal, snapshot: Snapshot, client: Client, uv: Uv, chosen: Chosen, channel: str, may_break: bool
 ) -> tuple[list[WheelSet], Followed]:
     """Return the sets of wheels that were swapped, and what followed them."""
-    env, (build, wheels, stranded) = uv.env, chosen
+    env, build, wheels = uv.env, chosen.build, chosen.wheels
     future = snapshot.supposing(torch_wheels.afterwards(env, build, wheels))
-    named = torch_warnings.left_behind(snapshot, uv, build, wheels, stranded)
+    compiled = {package.name for package in package_binaries.in_env(env) if package.uses_torch}
+    named = torch_warnings.left_behind(snapshot, uv, chosen, compiled)
     for warning in [*named.values(), *torch_warnings.doubtful(env, build, wheels)]:
         events.listener.warn(warning)
     followers = torch_followers.plan(snapshot, future, client, channel)
@@ -137,9 +139,10 @@ def _install(
     after = future if journal.dry_run else snapshot.renewed()
     followed = torch_followers.apply(journal, after, client, channel, followers, check)
     rebuilt = torch_followers.rebuild(journal, snapshot, client)
-    errors = torch_users.failures(snapshot.renewed(), check.others) if rebuilt and check.failures else check.failures
+    after = after if journal.dry_run else snapshot.renewed()
+    errors = torch_users.failures(after, check.others) if rebuilt and check.failures else check.failures
     is_down = env.torch is not None and build.release < numbers(env.torch.version)[:3]
-    mended = torch_users.mend(journal, snapshot, client, check.others, errors, is_down)
+    mended = torch_users.mend(journal, after, client, check.others, errors, compiled, is_down)
     _accept_broken(mended.broken, mended.broken if may_break else named, build)
     followed = followed._replace(actions=followed.actions + rebuilt, removals=followed.removals + rebuilt)
     return [wheels, *mended.moved], followed
@@ -148,8 +151,8 @@ def _install(
 def _accept_broken(broken: dict[str, str], expected: Collection[str], build: TorchBuild) -> None:
     """Raise if a package no longer imports that the user had no word of beforehand."""
     if others := sorted(broken.keys() - set(expected)):
-        message = f"{', '.join(others)} would no longer import with {build.title}"
-        hint = "nothing was changed, as no other release helps; name another torch, or accept this with --allow-broken"
+        message = f"{', '.join(others)} would no longer import with {build.title}, and no other release helps"
+        hint = f"nothing was changed; uninstall {others[0]}, name another torch, or accept this with --allow-broken"
         raise CudaenvError("would-break", message, hint, "\n".join(f"{name}: {broken[name]}" for name in others))
     for name, problem in broken.items():
         events.listener.warn(f"{name} does not import now ({problem}); replace it, or run `cudaenv undo`")

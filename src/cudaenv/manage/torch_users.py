@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,16 +16,18 @@ from cudaenv.model import torch_builds
 from cudaenv.model.versions import Version, numbers
 from cudaenv.planning import wheel_sets as planned_sets
 from cudaenv.planning.wheel_sets import WheelSet
-from cudaenv.probe import importing, installed
+from cudaenv.probe import importing, installed, package_binaries
 from cudaenv.probe.importing import Modules
 from cudaenv.probe.python import Env, canonical_name
 from cudaenv.probe.snapshot import Snapshot
+from cudaenv.probe.torch_symbols import TorchSymbols
 from cudaenv.wheels import leftovers, moves
 from cudaenv.wheels.uv import Request, Unresolvable, Uv
 
 # The release to try is the last before the torch that came this many minors after the new one. Most packages support a
 # torch for a year or two; one that is compiled fits only the torch of its own time.
-MINORS_LATER_GOING_DOWN, MINORS_LATER_GOING_UP = range(9, 0, -1), (1, 99)
+MINORS_LATER_GOING_DOWN: Sequence[int] = range(9, 0, -1)
+MINORS_LATER_GOING_UP, MINORS_LATER_IF_COMPILED = (1, 99), (1,)
 
 
 class Mended(NamedTuple):
@@ -37,11 +39,12 @@ class StillFails(Replan):
     pass
 
 
-class Imports(NamedTuple):
+class Works(NamedTuple):
     modules: Modules
+    name: str  # the distribution on trial
 
     def run(self, work: Workspace) -> dict[str, str]:
-        if failures(work.snapshot, self.modules):
+        if unfit_extensions(work.snapshot, [self.name]) or failures(work.snapshot, self.modules):
             raise StillFails
         return {}
 
@@ -79,32 +82,52 @@ def failures(snapshot: Snapshot, modules: Modules) -> dict[str, str]:
     return importing.failures(snapshot.env, modules, environ or snapshot.variables) if snapshot.env else {}
 
 
+def unfit_extensions(snapshot: Snapshot, names: Collection[str]) -> set[str]:
+    """Return those of `names` whose binaries need symbols that torch lacks. Many import all the same."""
+    env = snapshot.env
+    if not (names and env and env.torch):
+        return set()
+    symbols, packages = TorchSymbols(env.torch), (one for one in package_binaries.in_env(env) if one.name in names)
+    return {package.name for package in packages if any(symbols.absent(package, package.binaries))}
+
+
 def working(snapshot: Snapshot, modules: Modules) -> Modules:
     failing = failures(snapshot, modules)
     return {module: name for module, name in modules.items() if module not in failing}
 
 
 def mend(
-    journal: Journal, snapshot: Snapshot, client: Client, worked: Modules, errors: dict[str, str], is_down: bool
+    journal: Journal,
+    snapshot: Snapshot,
+    client: Client,
+    worked: Modules,
+    errors: dict[str, str],
+    extensions: Collection[str],
+    is_down: bool,
 ) -> Mended:
-    """Give each distribution with `errors` a release in which its modules that `worked` import, if there is one."""
+    """Find other releases for the distributions with `errors`, and for those `extensions` that do not fit."""
     moved = []
     tried: set[str] = set()
-    while untried := {worked[module] for module in errors} - tried:
-        snapshot = snapshot.renewed()
+    unfit = unfit_extensions(snapshot, set(extensions) & set(worked.values()))
+    while untried := {*unfit, *(worked[module] for module in errors)} - tried:
         assert snapshot.env
         required = _required(snapshot.env)
         name = min(sorted(untried), key=lambda name: len(required[name] & untried))  # the others may fail with it
         tried.add(name)
         own = {module: name for module in worked if worked[module] == name}
-        if wheels := _move(journal, snapshot, client, name, own, is_down):
+        steps = MINORS_LATER_GOING_DOWN if is_down else MINORS_LATER_GOING_UP
+        steps = MINORS_LATER_IF_COMPILED if name in extensions else steps
+        wheels = _move(journal, snapshot, client, name, own, is_down, steps)
+        snapshot = snapshot.renewed()
+        if wheels:
             moved.append(wheels)
-            errors = failures(snapshot.renewed(), {module: worked[module] for module in errors if module not in own})
+            errors = failures(snapshot, {module: worked[module] for module in errors if module not in own})
+            unfit = unfit_extensions(snapshot, unfit - tried)
     return Mended(moved, {worked[module]: error for module, error in errors.items()})
 
 
 def _move(
-    journal: Journal, snapshot: Snapshot, client: Client, name: str, own: Modules, is_down: bool
+    journal: Journal, snapshot: Snapshot, client: Client, name: str, own: Modules, is_down: bool, steps: Sequence[int]
 ) -> WheelSet | None:
     env = snapshot.env
     assert env and env.torch
@@ -114,26 +137,26 @@ def _move(
     sound: Modules = {}  # what a trial touches, and must leave working
     seen: set[str] = set()
     with wheel_sets.installer(snapshot, env, client) as uv:
-        for version in _releases_to_try(uv, env, name, numbers(env.torch.version), is_down):
+        for version in _releases_to_try(uv, env, name, numbers(env.torch.version), is_down, steps):
             with events.listener.step(f"Trying {name} {version}"), suppress(Unresolvable, StillFails):
                 found = moves.solve(env, uv, Request({name: f"==={version}"}, excluded=staying), {}, set())
                 if found.stranded:
                     continue
-                reasons = {**found.reasons, name: "the old release does not import with this torch"}
+                reasons = {**found.reasons, name: "the old release fails with this torch"}
                 wheels = planned_sets.of(env, client, uv, found._replace(reasons=reasons), [], "", name)
                 affected = importing.modules(env, _with_dependents(env, found.versions) - {name, *staying})
                 sound |= working(snapshot, {module: one for module, one in affected.items() if module not in seen})
                 seen |= affected.keys()
                 source = wheel_sets.fetch(journal, uv, wheels)
-                wheel_sets.swap(journal, snapshot, env, wheels, source, [Imports(own | sound)])
+                wheel_sets.swap(journal, snapshot, env, wheels, source, [Works(own | sound, name)])
                 return wheels
     return None
 
 
-def _releases_to_try(uv: Uv, env: Env, name: str, torch: Version, is_down: bool) -> Iterator[str]:
+def _releases_to_try(uv: Uv, env: Env, name: str, torch: Version, is_down: bool, steps: Sequence[int]) -> Iterator[str]:
     specifier = ("<" if is_down else ">") + env.distributions[name].version
     seen = {""}
-    for minors in MINORS_LATER_GOING_DOWN if is_down else MINORS_LATER_GOING_UP:
+    for minors in steps:
         if (version := uv.newest(name, specifier, torch_builds.day_of_later(torch, minors))) not in seen:
             seen.add(version)
             yield version

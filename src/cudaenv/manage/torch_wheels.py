@@ -56,6 +56,7 @@ def _resolved(env: Env, client: Client, uv: Uv, build: TorchBuild) -> Chosen:
     # A companion can have one version number in several CUDA builds.
     forced = {"torch", *(companions if env.cuda != build.cuda else ())}
     found = moves.solve(env, uv, Request(specifiers, build.tag, limits), companions, forced)
+    found.reasons.update({"numpy": "torch before 2.3 needs NumPy 1"} if "numpy" in specifiers else {})
     removed = leftovers.find(env, found.needed, build.cuda[0])
     return Chosen(build, planned_sets.of(env, client, uv, found, removed, build.tag, "torch"), found.stranded)
 

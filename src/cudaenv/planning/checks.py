@@ -79,6 +79,8 @@ class TorchWorks:
         kernels = (
             f"a kernel runs on {count} GPU{'s' * (count > 1)}" if count else "no kernel was run, as that needs the GPU"
         )
+        if others := len({self.others[module] for module in self.others.keys() - self.failures.keys()}):
+            names += f" and {others} more package{'s' * (others > 1)}"
         return report, f"importing {names} works; {kernels}"
 
 

@@ -12,6 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from cudaenv.probe import installed
 from cudaenv.probe.python import Distribution, Env, canonical_name
+from cudaenv.wheels import leftovers
 from cudaenv.wheels.uv import Request, Unresolvable, Uv
 
 OWN_CHECKS = ("torch", "bitsandbytes")
@@ -62,6 +63,16 @@ def solve(env: Env, uv: Uv, request: Request, companions: Mapping[str, str], for
             return True
         return False
 
+    # A package that is new to the env comes in its newest release, and that may move others needlessly.
+    for name in [name for name in changed() if name in env.distributions and name not in request.specifiers]:
+        if not name.startswith(leftovers.CAME_WITH_TORCH):
+            with suppress(Unresolvable):
+                held = request._replace(limits=(*request.limits, f"{name}=={env.distributions[name].version}"))
+                pins = uv.resolve(held)
+                request = request._replace(
+                    specifiers=request.specifiers
+                    | {new: f"==={pins[new]}" for new in pins if new not in env.distributions}
+                )
     for name, specifier in companions.items():
         if name not in request.specifiers and not (specifier and take(name, specifier)):
             stranded[name] = "another torch"

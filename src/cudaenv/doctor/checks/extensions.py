@@ -7,7 +7,6 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from cudaenv.doctor import needs
@@ -19,13 +18,10 @@ from cudaenv.model import recipes, releases, torch_builds
 from cudaenv.model.versions import driver_text, numbers
 from cudaenv.optimizer import wheels
 from cudaenv.planning import torch_choice
-from cudaenv.probe import devicecode, elf, installed, python
+from cudaenv.probe import devicecode, installed, python
 from cudaenv.probe.package_binaries import Package, links_torch
 from cudaenv.probe.python import Env, Torch
 from cudaenv.probe.resolution import Process
-
-TORCH_SYMBOL = re.compile(r"_Z(N|NK|TIN|TVN)(3c10|2at|5torch|6caffe2)")
-TORCH_LIBRARIES = ("libc10.so", "libc10_cuda.so", "libtorch_cpu.so", "libtorch_python.so", "libtorch_cuda.so")
 
 
 def check(inspection: Inspection) -> Iterator[Finding]:
@@ -42,8 +38,6 @@ def check(inspection: Inspection) -> Iterator[Finding]:
         if root and _is_optional_plugin(package):
             root = root._replace(severity=WARNING, message=f"{root.message} Only its part for torch is affected.")
         yield from [root] if root else first_of_each_kind.values()
-    _defined.cache_clear()
-    _named.cache_clear()
 
 
 def _of_package(inspection: Inspection, env: Env, package: Package) -> Iterator[Finding]:
@@ -136,20 +130,6 @@ def _absent_wheels(env: Env, package: Package) -> Iterator[Finding]:
         )
 
 
-@cache
-def _defined(path: Path) -> set[str]:
-    with suppress(elf.NotElf):
-        return elf.symbols(path).defined
-    return set()
-
-
-@cache
-def _named(path: Path) -> set[str]:
-    with suppress(elf.NotElf):
-        return elf.symbol_names(path)
-    return set()
-
-
 def _is_optional_plugin(package: Package) -> bool:
     """Return whether the package works without torch, and keeps its code for torch apart, as Open3D does."""
     linking = [path.name for path, binary in package.binaries.items() if links_torch(binary)]
@@ -166,15 +146,8 @@ def _is_optional_plugin(package: Package) -> bool:
 
 def _signs_of_other_torch(inspection: Inspection, env: Env, package: Package, paths: list[Path]) -> Iterator[str]:
     assert env.torch
-    for path in (path for path in paths if links_torch(package.binaries[path])):
-        needed = [name for name in package.binaries[path].needed if "/" not in name]
-        absent = set(filter(TORCH_SYMBOL.match, elf.symbols(path).undefined))
-        for name in (*TORCH_LIBRARIES, *needed):  # what one of torch's libraries uses, another defines
-            absent = absent and absent - _named(env.torch.folder / "lib" / name)
-        for supplier in (other for other in package.binaries if other.name in needed):
-            absent = absent and absent - _defined(supplier)
-        if absent:
-            yield f"{inspection.short(path)} needs {min(absent)}"
+    for path, symbol in inspection.torch_symbols.absent(package, paths):
+        yield f"{inspection.short(path)} needs {symbol}"
     if package.distribution:
         pin = installed.exact_pin(package.distribution.info, "torch")
         if pin and numbers(pin)[:2] != numbers(env.torch.version)[:2]:
