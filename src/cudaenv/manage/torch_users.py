@@ -154,8 +154,10 @@ def _move(
 
 
 def _releases_to_try(uv: Uv, env: Env, name: str, torch: Version, is_down: bool, steps: Sequence[int]) -> Iterator[str]:
-    specifier = ("<" if is_down else ">") + env.distributions[name].version
-    seen = {""}
+    present, seen = env.distributions[name].version, {""}
+    if not uv.newest(name, f"=={present}", ""):
+        return  # it came from elsewhere, so the index's project of that name may be a stranger's
+    specifier = ("<" if is_down else ">") + present
     for minors in steps:
         if (version := uv.newest(name, specifier, torch_builds.day_of_later(torch, minors))) not in seen:
             seen.add(version)
