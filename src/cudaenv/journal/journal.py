@@ -149,7 +149,11 @@ def recover_if_abandoned(prefix: Prefix) -> None:
 
     On some cluster file systems a lock holds on one machine only, so a change that began on another is left alone.
     """
-    if prefix.is_in_mid_change and history.last_host(prefix) == os.uname().nodename:
+    if not prefix.is_in_mid_change:
+        return
+    host = history.last_host(prefix)  # none if it was killed before it had begun, or as it cleared up
+    is_empty = not host and history.made_folders(prefix) is not None and not history.pending(prefix).folder.exists()
+    if is_empty or host == os.uname().nodename:
         with suppress(locks.Busy, OSError), _locked(prefix, wait=False):
             pass
 
