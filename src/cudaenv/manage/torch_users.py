@@ -61,7 +61,7 @@ def watched(env: Env, wheels: WheelSet, named: Collection[str]) -> Modules:
     of_torch = {name for name in wheels.versions if name.startswith(leftovers.CAME_WITH_TORCH)}
     moved = wheels.versions.keys() - of_torch - required.get("torch", set())
     checked = {"torch", "bitsandbytes", *of_torch, *(wheels.versions.keys() & torch_builds.companions())}
-    return importing.modules(env, (users | _with_dependents(env, moved)) - checked)
+    return importing.modules(env, (users | _with_dependents(required, moved)) - checked)
 
 
 def _required(env: Env) -> dict[str, set[str]]:
@@ -71,8 +71,8 @@ def _required(env: Env) -> dict[str, set[str]]:
     }
 
 
-def _with_dependents(env: Env, names: Collection[str]) -> set[str]:
-    return {name for name, required in _required(env).items() if not {name, *required}.isdisjoint(names)}
+def _with_dependents(required: dict[str, set[str]], names: Collection[str]) -> set[str]:
+    return {name for name, own in required.items() if not {name, *own}.isdisjoint(names)}
 
 
 def failures(snapshot: Snapshot, modules: Modules) -> dict[str, str]:
@@ -134,6 +134,7 @@ def _move(
     if not moves.is_from_index(env.distributions[name]):
         return None
     staying = ("torch", "triton", "bitsandbytes", *torch_builds.companions())
+    required = _required(env)
     sound: Modules = {}  # what a trial touches, and must leave working
     seen: set[str] = set()
     with wheel_sets.installer(snapshot, env, client) as uv:
@@ -144,7 +145,7 @@ def _move(
                     continue
                 reasons = {**found.reasons, name: "the old release fails with this torch"}
                 wheels = planned_sets.of(env, client, uv, found._replace(reasons=reasons), [], "", name)
-                affected = importing.modules(env, _with_dependents(env, found.versions) - {name, *staying})
+                affected = importing.modules(env, _with_dependents(required, found.versions) - {name, *staying})
                 sound |= working(snapshot, {module: one for module, one in affected.items() if module not in seen})
                 seen |= affected.keys()
                 source = wheel_sets.fetch(journal, uv, wheels)

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from cudaenv.doctor import needs
-from cudaenv.doctor.checks.libraries import shadowed, too_old, unmet
+from cudaenv.doctor.checks.libraries import needs_newer_driver, shadowed, too_old, unmet
 from cudaenv.doctor.checks.torch import device_code
 from cudaenv.doctor.finding import ERROR, WARNING, Finding
 from cudaenv.doctor.inspection import Inspection
 from cudaenv.model import recipes, releases, torch_builds
-from cudaenv.model.versions import driver_text, numbers
+from cudaenv.model.versions import numbers
 from cudaenv.optimizer import wheels
 from cudaenv.planning import torch_choice
 from cudaenv.probe import devicecode, installed, python
@@ -95,10 +95,8 @@ def _too_new_for_driver(inspection: Inspection, package: Package, paths: list[Pa
     major, path = min((devicecode.least_major(path), path) for path in paths)
     if not major or machine.runs(major):
         return None
-    message = f"{package.name} is built for CUDA {major}, which driver {driver_text(machine.driver)} cannot run."
-    floor = releases.major_facts(major)["driver"]
-    advice = f"update the driver to {floor} or newer, or use an older release of {package.name}"
-    return Finding("driver-too-old", WARNING, message, [f"{inspection.short(path)} has that CUDA's code"], advice)
+    evidence = [f"{inspection.short(path)} has that CUDA's code"]
+    return needs_newer_driver(inspection, package.name, major, WARNING, evidence)
 
 
 def _releases_for_driver(inspection: Inspection, package: Package) -> str:

@@ -73,12 +73,7 @@ def unmet(inspection: Inspection, missing: list[Missing], package: str, uses_tor
         else:
             yield fixable("wrong-cuda-major", ERROR, message, evidence(foreign), sonames, major=major)
     elif lacks_driver and not inspection.own.keys() >= set(sonames):
-        message = (
-            f"{package} is built for CUDA {major}, which driver {driver_text(inspection.machine.driver)} cannot run."
-        )
-        floor = releases.major_facts(major)["driver"]
-        advice = f"update the driver to {floor} or newer, or use an older release of {package}"
-        yield Finding("driver-too-old", ERROR, message, evidence(wanted), advice)
+        yield needs_newer_driver(inspection, package, major, ERROR, evidence(wanted))
     else:
         first = next((item for item in wanted if item.name not in inspection.own), wanted[0])
         message = f"{package} needs {first.name}, which cannot be found."
@@ -92,6 +87,13 @@ def unmet(inspection: Inspection, missing: list[Missing], package: str, uses_tor
             command = ["cudaenv", "add", minor, "--profile", "needed", "--with", ",".join(sonames)]
             finding = finding._replace(command=command, remedy=None)
         yield finding
+
+
+def needs_newer_driver(inspection: Inspection, package: str, major: int, severity: str, evidence: list[str]) -> Finding:
+    message = f"{package} is built for CUDA {major}, which driver {driver_text(inspection.machine.driver)} cannot run."
+    floor = releases.major_facts(major)["driver"]
+    advice = f"update the driver to {floor} or newer, or use an older release of {package}"
+    return Finding("driver-too-old", severity, message, evidence, advice)
 
 
 def too_old(inspection: Inspection, loaded: Process, by: Path | None, package: str) -> Iterator[Finding]:
