@@ -239,6 +239,13 @@ def test_code_of_a_cuda_that_the_driver_cannot_run_is_named(user):
     assert "driver-too-old" not in user("doctor", "--gpu", "8.6", "--driver", "580.65").stdout
 
 
+def test_an_absent_wheel_that_a_package_looks_up_is_an_error(user):
+    root = site(user.venv())
+    code = put(root / "search/__init__.py", "import importlib.metadata as m; m.version('nvidia-cublas-cu12')")
+    own(root, "search", [code, opener(root / "search/libengine.so", "libm.so.6")], requires=["nvidia-cublas-cu12>=12"])
+    assert [finding["id"] for finding in errors(user, *TARGET)] == ["package-missing"]
+
+
 def test_a_repair_keeps_to_the_projects_version(user):
     opener(site(user.venv()) / "speech/libengine.so", "libcublas.so.12")
     project = put(user.folder / "cudaenv.toml", 'format = 1\ncuda = "12.6"\nprofile = "needed"\n')

@@ -123,9 +123,19 @@ def _absent_wheels(env: Env, package: Package) -> Iterator[Finding]:
         message = (
             f"{package.name} requires a wheel of NVIDIA's that is not installed, and may fail to import without it."
         )
-        yield Finding(
-            "package-missing", WARNING, message, absent, command=shlex.split(wheels.install_command(env, *absent))
-        )
+        severity = ERROR if _looks_up(package, absent) else WARNING
+        command = shlex.split(wheels.install_command(env, *absent))
+        yield Finding("package-missing", severity, message, absent, command=command)
+
+
+def _looks_up(package: Package, requirements: list[str]) -> bool:
+    """Return whether a package's own code asks Python's metadata for one of these wheels, as faiss does at import."""
+    assert package.distribution
+    info = package.distribution.info
+    names = [re.split(r"[<>=!~]", text)[0].encode() for text in requirements]
+    paths = (info.parent / path for path in installed.recorded_paths(info) if path.endswith((".py", ".json")))
+    text = b"".join(path.read_bytes() for path in paths if path.is_file())
+    return b"importlib.metadata" in text and any(name in text for name in names)
 
 
 def _is_optional_plugin(package: Package) -> bool:
